@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.25)
+project(gdncheck VERSION 0.1.0 LANGUAGES CXX)
+
+option(GDNCHECK_CUDA "Build the CUDA kernels when nvcc is found" ON)
+option(GDNCHECK_TESTS "Build the tests and benchmarks" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+foreach(part kernels references reports harness)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(GDNCHECK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

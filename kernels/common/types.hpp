@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+struct CUstream_st;
+
+namespace gdncheck::kernels {
+
+enum class DType : std::uint8_t { f32, f16, bf16 };
+
+/// cudaStream_t, without CUDA's headers.
+using Stream = CUstream_st*;
+
+/// One row per token. A row's elements are contiguous; rows are `stride` elements apart.
+template <class Element>
+struct TokenRows {
+  Element* data = nullptr;
+  std::int64_t stride = 0;
+};
+using InputRows = TokenRows<const void>;
+using OutputRows = TokenRows<void>;
+
+/// How `tokens` rows divide into sequences: sequence i is rows [offsets[i], offsets[i + 1]).
+///
+/// Well-formed offsets start at 0, never decrease and end at or before `tokens`. Rows past the last offset
+/// belong to no sequence: kernels never read them and write zeros there. Offsets in GPU memory cannot be
+/// refused without a host sync, so CUDA kernels answer malformed ones with NaN and stay in bounds.
+struct Packing {
+  std::int64_t tokens = 0;
+  std::int64_t sequences = 0;
+  const void* offsets = nullptr;  // [sequences + 1]; null: all sequences have tokens / sequences rows
+  bool offsets_are_64_bit = false;
+};
+
+}  // namespace gdncheck::kernels
