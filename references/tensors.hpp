@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace gdncheck::references {
+
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// cu_seqlens: sequence i is rows [offsets[i], offsets[i + 1]).
+using Offsets = std::vector<std::int64_t>;
+
+/// Throws std::invalid_argument unless `offsets` start at 0, never decrease and end at or before `rows`.
+void require_offsets(const Offsets& offsets, std::int64_t rows);
+
+/// `values` as an int64 tensor.
+at::Tensor index_tensor(const std::vector<std::int64_t>& values, at::Device device);
+
+/// Adds the gradients of `outputs` under `cotangents` to their leaves, on the calling thread. Pairs with an
+/// undefined cotangent, or an output that needs no gradient, are left out.
+void backpropagate(const std::vector<at::Tensor>& outputs, const std::vector<at::Tensor>& cotangents);
+
+}  // namespace gdncheck::references
