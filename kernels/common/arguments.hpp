@@ -7,6 +7,8 @@
 
 namespace gdncheck::kernels {
 
+inline constexpr int largest_head_dim = 256;
+
 /// Throws std::invalid_argument: "[op] " and the parts of `message`.
 template <class... Parts>
 [[noreturn]] void refuse(const char* op, const Parts&... message) {

@@ -21,6 +21,12 @@ struct TokenRows {
 using InputRows = TokenRows<const void>;
 using OutputRows = TokenRows<void>;
 
+/// Where a group of columns goes once it is summed. With null `data` the group is skipped.
+struct Sums {
+  float* data = nullptr;
+  std::int64_t columns = 0;
+};
+
 /// How `tokens` rows divide into sequences: sequence i is rows [offsets[i], offsets[i + 1]).
 ///
 /// Well-formed offsets start at 0, never decrease and end at or before `tokens`. Rows past the last offset

@@ -1,0 +1,209 @@
+#pragma once
+
+#include "kernels/common/pack.hpp"
+#include "kernels/common/packing.hpp"
+#include "kernels/conv/conv.hpp"
+
+namespace gdncheck::kernels {
+
+/// Each strip leaves [channels, width] sums for d_weight, then [channels] for d_bias.
+GDNCHECK_PORTABLE std::int64_t conv_partial_floats(const ConvInputs& in) {
+  return std::int64_t{in.channels} * (in.width + 1);
+}
+
+inline std::size_t conv_state_bytes(const ConvInputs& in) {
+  return in.packing.sequences * in.channels * (in.width - 1) * size_of(in.dtype);
+}
+
+/// One thread's share of the convolution, on the CPU or the GPU: `Lanes` channels over a run of rows, with a
+/// sliding window in registers. `Taps` is the width if that is 4, and otherwise the largest width, whose
+/// oldest taps go unused. `Batch` rows are loaded before the first is needed.
+template <class Element, int Taps, int Lanes, int Batch>
+class ConvStrip {
+ public:
+  GDNCHECK_PORTABLE ConvStrip(const ConvInputs& in, int channel) : in_(in), channel_(channel) {
+    for_lanes([&](int lane) {
+      bias_[lane] = in.bias == nullptr ? 0.0F : load(in.bias, in.weight_dtype, channel + lane);
+    });
+    for_taps([&](int tap) {
+      for_lanes(
+          [&](int lane) { weights_[tap][lane] = load(in.weight, in.weight_dtype, weight_index(tap, lane)); });
+    });
+  }
+
+  GDNCHECK_PORTABLE void forward(std::int64_t first, std::int64_t last, OutputRows y) {
+    for_pieces(first, last, y, [&](const Piece& piece) {
+      for_rows<1>({in_.x}, piece.first, piece.last,
+                  [&](std::int64_t row, const std::array<Packed, 1>& loaded) {
+                    Values result = convolve(loaded[0]);
+                    if (in_.silu) for_lanes([&](int lane) { result[lane] = silu(result[lane]); });
+                    write(y, row, result);
+                  });
+    });
+  }
+
+  /// Leaves this strip's share of the weight and bias gradients in `partial`.
+  GDNCHECK_PORTABLE void backward(std::int64_t first, std::int64_t last, const ConvGradients& gradients,
+                                  float* partial) {
+    Window d_weights{};
+    Values d_bias{};
+    for_pieces(first, last, gradients.dx, [&](const Piece& piece) {
+      // A row's gradient is complete once the window has passed it, up to Taps - 1 rows after the piece.
+      Window pending{};
+      const auto finish_oldest = [&](std::int64_t row) {
+        if (row >= piece.first) {
+          write(gradients.dx, row, pending[0]);
+        } else if (piece.first == piece.begin && gradients.d_initial_state != nullptr &&
+                   piece.begin - row < in_.width) {
+          auto* state = static_cast<Element*>(gradients.d_initial_state);
+          for_lanes(
+              [&](int lane) { state[state_index(piece, row, lane)] = round_to<Element>(pending[0][lane]); });
+        }
+        slide(pending, {});
+      };
+      const std::int64_t reach = piece.last + Taps - 1 < piece.end ? piece.last + Taps - 1 : piece.end;
+      for_rows<2>({in_.x, gradients.dy}, piece.first, reach,
+                  [&](std::int64_t row, const std::array<Packed, 2>& loaded) {
+                    const Values sum = convolve(loaded[0]);
+                    Values d_sum = loaded[1].floats();
+                    if (in_.silu) for_lanes([&](int lane) { d_sum[lane] *= silu_slope(sum[lane]); });
+                    for_taps([&](int tap) { add_product(pending[tap], weights_[tap], d_sum); });
+                    if (row < piece.last) {
+                      for_taps([&](int tap) { add_product(d_weights[tap], window_[tap], d_sum); });
+                      for_lanes([&](int lane) { d_bias[lane] += d_sum[lane]; });
+                    }
+                    finish_oldest(row - (Taps - 1));
+                  });
+      for (std::int64_t row = reach - (Taps - 1); row < piece.last; ++row) finish_oldest(row);
+    });
+    for_taps([&](int tap) {
+      for_lanes([&](int lane) { partial[weight_index(tap, lane)] = d_weights[tap][lane]; });
+    });
+    for_lanes(
+        [&](int lane) { partial[std::int64_t{in_.channels} * in_.width + channel_ + lane] = d_bias[lane]; });
+  }
+
+  GDNCHECK_PORTABLE void fill(std::int64_t first, std::int64_t last, OutputRows rows, float value) const {
+    Values values;
+    for_lanes([&](int lane) { values[lane] = value; });
+    for (std::int64_t row = first; row < last; ++row) write(rows, row, values);
+  }
+
+ private:
+  using Packed = Pack<Element, Lanes>;
+  using Values = Floats<Lanes>;
+  using Window = std::array<Values, Taps>;
+
+  /// Rows [first, last) of the sequence that spans [begin, end).
+  struct Piece {
+    std::int64_t sequence, begin, end, first, last;
+  };
+
+  template <class Function>
+  GDNCHECK_PORTABLE static void for_lanes(Function function) {
+    GDNCHECK_UNROLL
+    for (int lane = 0; lane < Lanes; ++lane) function(lane);
+  }
+
+  GDNCHECK_PORTABLE int unused_taps() const { return Taps == 4 ? 0 : Taps - in_.width; }
+
+  template <class Function>
+  GDNCHECK_PORTABLE void for_taps(Function function) const {
+    GDNCHECK_UNROLL
+    for (int tap = 0; tap < Taps; ++tap) {
+      if (tap >= unused_taps()) function(tap);
+    }
+  }
+
+  GDNCHECK_PORTABLE static void add_product(Values& sum, const Values& left, const Values& right) {
+    for_lanes([&](int lane) { sum[lane] += left[lane] * right[lane]; });
+  }
+
+  GDNCHECK_PORTABLE static void slide(Window& window, const Values& newest) {
+    GDNCHECK_UNROLL
+    for (int tap = 0; tap + 1 < Taps; ++tap) window[tap] = window[tap + 1];
+    window[Taps - 1] = newest;
+  }
+
+  GDNCHECK_PORTABLE std::int64_t weight_index(int tap, int lane) const {
+    return std::int64_t{channel_ + lane} * (Taps - unused_taps()) + tap - unused_taps();
+  }
+
+  /// For a `row` before the sequence's first.
+  GDNCHECK_PORTABLE std::int64_t state_index(const Piece& piece, std::int64_t row, int lane) const {
+    return (piece.sequence * in_.channels + channel_ + lane + 1) * (in_.width - 1) - (piece.begin - row);
+  }
+
+  GDNCHECK_PORTABLE void write(OutputRows rows, std::int64_t row, const Values& values) const {
+    Packed::write(row_of<Element>(rows, row) + channel_, values);
+  }
+
+  GDNCHECK_PORTABLE Values convolve(const Packed& newest) {
+    slide(window_, newest.floats());
+    Values sum = bias_;
+    for_taps([&](int tap) { add_product(sum, weights_[tap], window_[tap]); });
+    return sum;
+  }
+
+  GDNCHECK_PORTABLE void open_window(const Piece& piece) {
+    window_ = {};
+    GDNCHECK_UNROLL
+    for (int back = 1; back < Taps; ++back) {
+      const std::int64_t row = piece.first - back;
+      Values& values = window_[Taps - back];
+      if (row >= piece.begin) {
+        values = Packed::read(row_of<Element>(in_.x, row) + channel_).floats();
+      } else if (in_.initial_state != nullptr && piece.begin - row < in_.width) {
+        const auto* state = static_cast<const Element*>(in_.initial_state);
+        for_lanes([&](int lane) { values[lane] = to_float(state[state_index(piece, row, lane)]); });
+      }
+    }
+  }
+
+  /// Splits [first, last) at sequence boundaries, and zeroes the rows of `result` that belong to no sequence.
+  template <class Function>
+  GDNCHECK_PORTABLE void for_pieces(std::int64_t first, std::int64_t last, OutputRows result,
+                                    Function function) {
+    const Packing& packing = in_.packing;
+    for (auto sequence = sequence_of(packing, first); sequence < packing.sequences && first < last;
+         ++sequence) {
+      const std::int64_t end = sequence_start(packing, sequence + 1);
+      const Piece piece{sequence, sequence_start(packing, sequence), end, first, end < last ? end : last};
+      if (piece.first == piece.last) continue;
+      open_window(piece);
+      function(piece);
+      first = piece.last;
+    }
+    fill(first, last, result, 0);
+  }
+
+  template <int Count, class Function>
+  GDNCHECK_PORTABLE void for_rows(const std::array<InputRows, Count>& sources, std::int64_t first,
+                                  std::int64_t last, Function function) const {
+    for (std::int64_t row = first; row < last; row += Batch) {
+      const int count = last - row < Batch ? static_cast<int>(last - row) : Batch;
+      std::array<std::array<Packed, Count>, Batch> loaded;
+      GDNCHECK_UNROLL
+      for (int source = 0; source < Count; ++source) {
+        const Element* address = row_of<Element>(sources[source], row) + channel_;
+        GDNCHECK_UNROLL
+        for (int step = 0; step < Batch; ++step, address += sources[source].stride) {
+          if (step < count) loaded[step][source] = Packed::read(address);
+        }
+      }
+      GDNCHECK_UNROLL
+      for (int step = 0; step < Batch; ++step) {
+        if (step >= count) break;
+        function(row + step, loaded[step]);
+      }
+    }
+  }
+
+  const ConvInputs& in_;
+  int channel_;
+  Window weights_{};
+  Values bias_{};
+  Window window_{};  // the newest row last
+};
+
+}  // namespace gdncheck::kernels

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/common/elements.hpp"
+#include "kernels/delta_rule/delta_rule.hpp"
+
+namespace gdncheck::kernels {
+
+inline constexpr float l2norm_epsilon = 1e-6F;
+
+GDNCHECK_PORTABLE float log_decay_at(const DeltaRuleInputs& in, std::int64_t token, int head) {
+  const float g = load(in.g, in.g_dtype, token, head);
+  return in.a_log == nullptr ? g : -expf(in.a_log[head]) * softplus(g + in.dt_bias[head]);
+}
+
+GDNCHECK_PORTABLE float beta_at(const DeltaRuleInputs& in, std::int64_t token, int head) {
+  const float beta = load(in.beta, in.beta_dtype, token, head);
+  return in.beta_is_logit ? sigmoid(beta) : beta;
+}
+
+struct GateSums {
+  float d_a_log, d_dt_bias;
+
+  GDNCHECK_PORTABLE void operator+=(GateSums other) {
+    d_a_log += other.d_a_log;
+    d_dt_bias += other.d_dt_bias;
+  }
+};
+
+/// Stores dg and dbeta, given the gradients of `log_decay_at` and `beta_at`. Returns this token's share of
+/// the sums.
+GDNCHECK_PORTABLE GateSums write_gate_gradients(const DeltaRuleInputs& in,
+                                                const DeltaRuleGradients& gradients, std::int64_t token,
+                                                int head, float d_log_decay, float d_beta) {
+  GateSums sums{0, d_log_decay};
+  if (in.a_log != nullptr) {
+    const float slope =
+        -expf(in.a_log[head]) * sigmoid(load(in.g, in.g_dtype, token, head) + in.dt_bias[head]);
+    sums = {d_log_decay * log_decay_at(in, token, head), d_log_decay * slope};
+  }
+  if (in.beta_is_logit) {
+    const float logit = load(in.beta, in.beta_dtype, token, head);
+    d_beta *= sigmoid(logit) * sigmoid(-logit);
+  }
+  store(gradients.dg, in.g_dtype, token, head, sums.d_dt_bias);
+  store(gradients.dbeta, in.beta_dtype, token, head, d_beta);
+  return sums;
+}
+
+GDNCHECK_PORTABLE void fill_gate_gradients(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients,
+                                           std::int64_t token, int head, float value) {
+  store(gradients.dg, in.g_dtype, token, head, value);
+  store(gradients.dbeta, in.beta_dtype, token, head, value);
+}
+
+}  // namespace gdncheck::kernels
