@@ -27,6 +27,11 @@ void validate_counts(const char* op, const Packing& packing);
 /// For offsets in host memory.
 void validate_offsets(const char* op, const Packing& packing);
 
+/// Checks a decode step's counts, but not its indices, which may be on the GPU.
+void validate_step(const char* op, const Packing& packing, const void* pool, const StateSlots& slots);
+/// For indices in host memory.
+void validate_slots(const char* op, std::int64_t tokens, const StateSlots& slots);
+
 template <class Element>
 void validate_rows(const char* op, const char* name, TokenRows<Element> rows, std::int64_t tokens,
                    std::int64_t width) {

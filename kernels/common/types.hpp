@@ -9,6 +9,14 @@ namespace gdncheck::kernels {
 
 enum class DType : std::uint8_t { f32, f16, bf16 };
 
+/// The CUDA kernels are declared either way. Calls under `if constexpr (built_with_cuda)` need no
+/// definitions.
+#ifdef GDNCHECK_CUDA
+inline constexpr bool built_with_cuda = true;
+#else
+inline constexpr bool built_with_cuda = false;
+#endif
+
 /// cudaStream_t, without CUDA's headers.
 using Stream = CUstream_st*;
 
@@ -37,6 +45,15 @@ struct Packing {
   std::int64_t sequences = 0;
   const void* offsets = nullptr;  // [sequences + 1]; null: all sequences have tokens / sequences rows
   bool offsets_are_64_bit = false;
+};
+
+/// Which entry of a pool of states each token of a decode step reads and updates. No two tokens may share
+/// one. A negative index marks padding, whose output is zero. An index past the pool is refused on the CPU
+/// and gives NaN on the GPU.
+struct StateSlots {
+  std::int64_t count = 0;
+  const void* indices = nullptr;  // [tokens]; null: token i has slot i
+  bool indices_are_64_bit = false;
 };
 
 }  // namespace gdncheck::kernels

@@ -33,9 +33,17 @@ struct ConvGradients {
   void* d_initial_state = nullptr;  // optional
 };
 
+/// One token for each sequence. Updates `states` in place of using an initial state.
+struct ConvStep {
+  OutputRows y;
+  void* states = nullptr;  // [slots.count, channels, width - 1]
+  StateSlots slots;
+};
+
 namespace cpu {
 void conv_forward(const ConvInputs& in, OutputRows y);
 void conv_backward(const ConvInputs& in, const ConvGradients& gradients);
+void conv_step(const ConvInputs& in, const ConvStep& step);
 }  // namespace cpu
 
 namespace cuda {
@@ -47,6 +55,7 @@ std::size_t conv_backward_scratch(const ConvInputs& in);
 // These only enqueue work.
 void conv_forward(const ConvInputs& in, OutputRows y, void* scratch, Stream stream);
 void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* scratch, Stream stream);
+void conv_step(const ConvInputs& in, const ConvStep& step, Stream stream);
 
 }  // namespace cuda
 }  // namespace gdncheck::kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/conv/step.hpp"
 #include "kernels/conv/strip.hpp"
 #include "kernels/conv/validate.hpp"
 
@@ -58,6 +59,14 @@ void conv_backward(const ConvInputs& in, const ConvGradients& gradients) {
   });
   sum_parts(partials.data(), strips, {gradients.d_weight, stride - in.channels},
             {gradients.d_bias, in.channels});
+}
+
+void conv_step(const ConvInputs& in, const ConvStep& step) {
+  validate(in, step);
+  validate_slots(conv_name, in.packing.tokens, step.slots);
+  parallel_for(in.packing.tokens, [&](std::int64_t token, int) {
+    for (int channel = 0; channel < in.channels; ++channel) step_channel(in, step, token, channel);
+  });
 }
 
 }  // namespace gdncheck::kernels::cpu

@@ -3,6 +3,7 @@
 #include "kernels/common/cuda_check.hpp"
 #include "kernels/common/cuda_steps.hpp"
 #include "kernels/common/offsets_check.cuh"
+#include "kernels/conv/step.hpp"
 #include "kernels/conv/strip.hpp"
 #include "kernels/conv/validate.hpp"
 
@@ -21,6 +22,13 @@ std::int64_t strip_rows(const ConvInputs& in, std::int64_t longest) {
 
 std::int64_t backward_strip_rows(const ConvInputs& in) {
   return strip_rows(in, 256) - 3;  // with the three rows past its end, a strip loads whole batches
+}
+
+__device__ __noinline__ void spoil_states(const ConvInputs& in, void* states, int channel, int lanes) {
+  for (std::int64_t sequence = 0; sequence < in.packing.sequences; ++sequence) {
+    for (int i = 0; i < lanes * (in.width - 1); ++i)
+      store(states, in.dtype, (sequence * in.channels + channel) * (in.width - 1) + i, NAN);
+  }
 }
 
 template <class Element, int Taps, int Lanes, class Results>
@@ -42,6 +50,8 @@ __global__ void __launch_bounds__(threads, Taps == 4 ? 4 : 1)
       strip.fill(first, last, results.dx, NAN);
       for (int i = 0; i < Lanes * (in.width + 1); ++i)
         partial[std::int64_t{channel} * (in.width + 1) + i] = NAN;
+      if (index == 0 && results.d_initial_state != nullptr)
+        spoil_states(in, results.d_initial_state, channel, Lanes);
     } else {
       strip.backward(first, last, results, partial);
     }
@@ -50,6 +60,11 @@ __global__ void __launch_bounds__(threads, Taps == 4 ? 4 : 1)
   } else {
     strip.forward(first, last, results);
   }
+}
+
+__global__ void step_kernel(const __grid_constant__ ConvInputs in, const __grid_constant__ ConvStep step) {
+  const int channel = blockIdx.y * blockDim.x + threadIdx.x;
+  if (channel < in.channels) step_channel(in, step, blockIdx.x, channel);
 }
 
 template <class Results, class... Rows>
@@ -97,6 +112,15 @@ void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* s
   sum_parts(partials, ceil_div(in.packing.tokens, rows),
             {gradients.d_weight, std::int64_t{in.channels} * in.width}, {gradients.d_bias, in.channels},
             stream);
+}
+
+void conv_step(const ConvInputs& in, const ConvStep& step, Stream stream) {
+  validate(in, step);
+  if (in.packing.tokens == 0) return;
+  constexpr int step_threads = 512;
+  step_kernel<<<dim3(in.packing.tokens, ceil_div(in.channels, step_threads)), step_threads, 0, stream>>>(
+      in, step);
+  check_launch(conv_name);
 }
 
 }  // namespace gdncheck::kernels::cuda

@@ -24,4 +24,11 @@ inline void validate(const ConvInputs& in, const ConvGradients& gradients) {
   require(gradients.d_weight != nullptr, conv_name, "d_weight is null");
 }
 
+inline void validate(const ConvInputs& in, const ConvStep& step) {
+  validate(in, step.y);
+  validate_step(conv_name, in.packing, in.width == 1 ? in.weight : step.states,
+                step.slots);  // no state at width 1
+  require(in.initial_state == nullptr, conv_name, "a decode step takes no initial state");
+}
+
 }  // namespace gdncheck::kernels

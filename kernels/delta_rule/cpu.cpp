@@ -39,7 +39,9 @@ struct Worker {
 
 using Walk = general::Forward<ThreadTeam>;
 
-GDNCHECK_VECTORISED void run_forward(Walk walk, const DeltaRuleOutputs& out) { walk.run(out); }
+GDNCHECK_VECTORISED void run_forward(Walk walk, const float* initial_state, const DeltaRuleOutputs& out) {
+  walk.run(initial_state, out);
+}
 
 GDNCHECK_VECTORISED void run_backward(const Walk& walk, const DeltaRuleGradients& gradients,
                                       general::SharedScratch shared) {
@@ -96,7 +98,7 @@ void finish_gate_gradients(const DeltaRuleInputs& in, const DeltaRuleGradients& 
 void delta_rule_forward(const DeltaRuleInputs& in, const DeltaRuleOutputs& out) {
   validate(in, out);
   validate_offsets(delta_rule_name, in.packing);
-  run_all(in, out, [&](const Walk& walk) { run_forward(walk, out); });
+  run_all(in, out, [&](const Walk& walk) { run_forward(walk, in.initial_state, out); });
 }
 
 void delta_rule_backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients) {
@@ -108,6 +110,21 @@ void delta_rule_backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gr
   const general::SharedScratch shared{checkpoints.data(), d_log_decay.data(), d_beta.data()};
   run_all(in, gradients, [&](const Walk& walk) { run_backward(walk, gradients, shared); });
   finish_gate_gradients(in, gradients, shared);
+}
+
+void delta_rule_step(const DeltaRuleInputs& in, const DeltaRuleStep& step) {
+  validate(in, step);
+  validate_slots(delta_rule_name, in.packing.tokens, step.slots);
+  const DeltaRuleOutputs out{.o = step.o};
+  run_all(in, out, [&](Walk walk) {
+    const std::int64_t slot = slot_of(step.slots, walk.sequence);
+    if (slot < 0) {
+      if (walk.key_head == 0) general::fill_token(walk.team, in, out, walk.sequence, 0);
+      return;
+    }
+    walk.sequence = slot;  // from here on it only selects the state
+    run_forward(walk, step.states, {step.o, step.states});
+  });
 }
 
 }  // namespace gdncheck::kernels::cpu

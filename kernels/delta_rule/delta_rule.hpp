@@ -48,9 +48,17 @@ struct DeltaRuleGradients {
   float* d_initial_state = nullptr;  // optional
 };
 
+/// One token for each sequence. Updates `states` in place of using an initial state.
+struct DeltaRuleStep {
+  OutputRows o;
+  float* states = nullptr;  // [slots.count, value_heads, key_dim, value_dim]
+  StateSlots slots;
+};
+
 namespace cpu {
 void delta_rule_forward(const DeltaRuleInputs& in, const DeltaRuleOutputs& out);
 void delta_rule_backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients);
+void delta_rule_step(const DeltaRuleInputs& in, const DeltaRuleStep& step);
 }  // namespace cpu
 
 namespace cuda {
@@ -86,6 +94,7 @@ void delta_rule_forward(const DeltaRuleInputs& in, const DeltaRuleOutputs& out,
                         const DeltaRuleLaunch& launch);
 void delta_rule_backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients,
                          const DeltaRuleLaunch& launch);
+void delta_rule_step(const DeltaRuleInputs& in, const DeltaRuleStep& step, Stream stream);
 
 }  // namespace cuda
 }  // namespace gdncheck::kernels

@@ -44,6 +44,12 @@ void validate(const DeltaRuleInputs& in, const DeltaRuleOutputs& out) {
   validate_rows(op, "o", out.o, in.packing.tokens, std::int64_t{in.value_heads} * in.value_dim);
 }
 
+void validate(const DeltaRuleInputs& in, const DeltaRuleStep& step) {
+  validate(in, DeltaRuleOutputs{.o = step.o});
+  validate_step(op, in.packing, step.states, step.slots);
+  require(in.initial_state == nullptr, op, "a decode step takes no initial state");
+}
+
 void validate(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients) {
   validate_inputs(in);
   validate_rows(op, "d_o", gradients.d_o, in.packing.tokens, std::int64_t{in.value_heads} * in.value_dim);

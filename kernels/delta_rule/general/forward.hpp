@@ -145,9 +145,9 @@ struct Forward {
                    work.from_start[rows - 1]});
   }
 
-  GDNCHECK_PORTABLE void run(const DeltaRuleOutputs& out) {
+  GDNCHECK_PORTABLE void run(const float* initial_state, const DeltaRuleOutputs& out) {
     const States states = states_at(in, work.states, 0);
-    read_states(in.initial_state, states);
+    read_states(initial_state, states);
     for (std::int64_t token = begin; token < end; token += chunk_rows) {
       start_chunk(token);
       read_queries();

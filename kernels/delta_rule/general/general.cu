@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(BlockTeam::threads)
     if constexpr (backward) {
       Backward<BlockTeam>{walk, results, shared}.run();
     } else {
-      walk.run(results);
+      walk.run(in.initial_state, results);
     }
   }
 }
