@@ -27,7 +27,8 @@ struct DeltaRuleArguments {
   bool l2norm = false;          // of q and k
   bool beta_is_logit = false;
   bool output_final_state = false;
-  std::string path;  // empty: the fastest. Otherwise "hopper", "mma", "general" or "cpu", or an error
+  std::string path;        // empty: the fastest. Otherwise "hopper", "mma", "general" or "cpu", or an error
+  bool recompute = false;  // save nothing but the inputs; backward runs forward again
 };
 
 struct DeltaRuleResult {
@@ -59,6 +60,34 @@ ConvResult causal_conv(const ConvArguments& arguments);
 /// weight * x / sqrt(mean(x^2) + epsilon) * silu(z) over the last dimension, in fp32, rounded once.
 /// x and z are [..., heads, dim] or [rows, dim]; weight is [dim].
 at::Tensor gated_norm(const at::Tensor& x, const at::Tensor& z, const at::Tensor& weight, double epsilon);
+
+/// Everything between a GDN layer's input and output projections: conv, l2norm, gates, delta rule, gated
+/// norm.
+struct MixerArguments {
+  at::Tensor qkv;   // [..., 2 key_heads key_dim + value_heads value_dim], before the conv
+  at::Tensor z;     // [..., value_heads, value_dim]
+  at::Tensor a, b;  // [..., value_heads]: the raw decay gate, and the logit of beta
+  at::Tensor conv_weight, a_log, dt_bias, norm_weight;
+  std::int64_t key_heads = 0;
+  at::Tensor offsets;
+  double epsilon = 1e-6;
+  std::string path;
+};
+
+/// Shaped like z.
+at::Tensor mixer(const MixerArguments& arguments);
+
+/// One token for each sequence, without gradients. Updates `conv_states`, [pool, channels, width - 1], and
+/// the fp32 `states`, [pool, value_heads, key_dim, value_dim], in place. `slots` names each token's entry in
+/// the pools, or is negative for padding; without it token i has entry i. `offsets` and `path` must be
+/// absent.
+at::Tensor mixer_step(const MixerArguments& arguments, const at::Tensor& conv_states,
+                      const at::Tensor& states, const at::Tensor& slots = {});
+
+/// Loads LibTorch's CUDA half if there is a driver, and says whether LibTorch now has a GPU. It is not
+/// linked, because loading it is slow. LibTorch remembers its absence, so call this or `cuda_obstacle` before
+/// any backward pass or CUDA query in a process that will use the GPU.
+bool load_torch_cuda();
 
 /// Why the CUDA kernels cannot run here; empty when they can.
 std::string cuda_obstacle();
