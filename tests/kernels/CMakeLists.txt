@@ -1,6 +1,10 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(kernel_test_support STATIC ${support})
+target_link_libraries(kernel_test_support PUBLIC gdncheck::kernels GTest::gtest OpenMP::OpenMP_CXX)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(kernel_tests ${sources})
-target_link_libraries(kernel_tests PRIVATE gdncheck::kernels GTest::gtest_main OpenMP::OpenMP_CXX)
+target_link_libraries(kernel_tests PRIVATE kernel_test_support GTest::gtest_main)
 set_source_files_properties(support/recurrence.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
 
 add_test(NAME kernels.cpu COMMAND kernel_tests --gtest_filter=*cpu* --gtest_brief=1)
@@ -11,8 +15,4 @@ if(GDNCHECK_CUDA)
   set_tests_properties(kernels.sanitizer PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
-foreach(folder chunked)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+add_subdirectory(chunked)

@@ -110,12 +110,6 @@ std::vector<DeltaRuleCase> large_cases() {
   };
 }
 
-/// Tensor cores round their operands to 16 bits.
-double tensor_core_limit(const std::string& name, DType dtype) {
-  const bool is_gate = name == "dg" || name == "dbeta" || name == "d_a_log" || name == "d_dt_bias";
-  return (dtype == DType::bf16 ? 5e-3 : 2e-3) * (is_gate ? 2 : 1);
-}
-
 class DeltaRule : public OnTarget<DeltaRuleCase> {
  protected:
   void SetUp() override {

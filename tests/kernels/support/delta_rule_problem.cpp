@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "kernels/delta_rule/delta_rule.hpp"
-
 namespace gdncheck::kernels::testing {
 namespace {
 
@@ -59,20 +57,6 @@ DeltaRuleInputs place(const DeltaRuleProblem& problem, Device& device) {
   return in;
 }
 
-DeltaRuleGradients place_gradients(const DeltaRuleProblem& problem, Device& device) {
-  return {
-      .d_o = device.tokens(problem.d_o),
-      .d_final_state = static_cast<const float*>(device.states(problem.d_final_state)),
-      .dq = device.token_result("dq", problem.q),
-      .dk = device.token_result("dk", problem.k),
-      .dv = device.token_result("dv", problem.v),
-      .dg = device.token_result("dg", problem.g),
-      .dbeta = device.token_result("dbeta", problem.beta),
-      .d_a_log = device.parameter_result("d_a_log", problem.a_log),
-      .d_dt_bias = device.parameter_result("d_dt_bias", problem.dt_bias),
-      .d_initial_state = static_cast<float*>(device.state_result("d_initial_state", problem.initial_state))};
-}
-
 [[maybe_unused]] cuda::DeltaRulePath path_named(const std::string& target) {
   if (target == "hopper") return cuda::DeltaRulePath::hopper;
   return target == "mma" ? cuda::DeltaRulePath::mma : cuda::DeltaRulePath::general;
@@ -123,13 +107,30 @@ bool DeltaRuleProblem::runs_on(const std::string& target) const {
   return target == "cpu";
 }
 
-Results DeltaRuleProblem::run(const std::string& target, bool inference) const {
-  Device device = device_for(shape.setup, target != "cpu");
+DeltaRuleArguments DeltaRuleProblem::arguments(Device& device, bool inference) const {
   DeltaRuleInputs in = place(*this, device);
   in.initial_state = static_cast<const float*>(device.states(initial_state));
   const DeltaRuleOutputs out{device.token_result("o", v),
                              static_cast<float*>(device.state_result("final_state", initial_state))};
-  const DeltaRuleGradients gradients = inference ? DeltaRuleGradients{} : place_gradients(*this, device);
+  if (inference) return {in, out};
+  return {in,
+          out,
+          {.d_o = device.tokens(d_o),
+           .d_final_state = static_cast<const float*>(device.states(d_final_state)),
+           .dq = device.token_result("dq", q),
+           .dk = device.token_result("dk", k),
+           .dv = device.token_result("dv", v),
+           .dg = device.token_result("dg", g),
+           .dbeta = device.token_result("dbeta", beta),
+           .d_a_log = device.parameter_result("d_a_log", a_log),
+           .d_dt_bias = device.parameter_result("d_dt_bias", dt_bias),
+           .d_initial_state = static_cast<float*>(device.state_result("d_initial_state", initial_state))}};
+}
+
+Results DeltaRuleProblem::run(const std::string& target, bool inference) const {
+  Device device = device_for(shape.setup, target != "cpu");
+  const DeltaRuleArguments placed = arguments(device, inference);
+  const DeltaRuleInputs& in = placed.in;
   if constexpr (built_with_cuda) {
     if (target != "cpu") {
       const cuda::DeltaRulePath path = path_named(target);
@@ -138,14 +139,15 @@ Results DeltaRuleProblem::run(const std::string& target, bool inference) const {
       void* const forward_scratch = device.scratch(memory.forward_scratch);
       void* const backward_scratch = inference ? nullptr : device.scratch(memory.backward_scratch);
       return device.run([&](Stream stream) {
-        cuda::delta_rule_forward(in, out, {path, saved, forward_scratch, stream});
-        if (!inference) cuda::delta_rule_backward(in, gradients, {path, saved, backward_scratch, stream});
+        cuda::delta_rule_forward(in, placed.out, {path, saved, forward_scratch, stream});
+        if (!inference)
+          cuda::delta_rule_backward(in, placed.gradients, {path, saved, backward_scratch, stream});
       });
     }
   }
   return device.run([&](Stream) {
-    cpu::delta_rule_forward(in, out);
-    if (!inference) cpu::delta_rule_backward(in, gradients);
+    cpu::delta_rule_forward(in, placed.out);
+    if (!inference) cpu::delta_rule_backward(in, placed.gradients);
   });
 }
 
@@ -163,6 +165,11 @@ Results DeltaRuleProblem::step(bool gpu, const std::vector<std::int64_t>& slots)
       cuda::delta_rule_step(in, results, stream);
     }
   });
+}
+
+double tensor_core_limit(const std::string& name, DType dtype) {
+  const bool is_gate = name == "dg" || name == "dbeta" || name == "d_a_log" || name == "d_dt_bias";
+  return (dtype == DType::bf16 ? 5e-3 : 2e-3) * (is_gate ? 2 : 1);
 }
 
 }  // namespace gdncheck::kernels::testing

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/delta_rule/delta_rule.hpp"
 #include "tests/kernels/support/device.hpp"
 
 namespace gdncheck::kernels::testing {
@@ -33,12 +34,19 @@ inline void PrintTo(const DeltaRuleCase& test_case, std::ostream* out) {
   *out << test_case.name;
 }  // NOLINT(readability-identifier-naming)
 
+struct DeltaRuleArguments {
+  DeltaRuleInputs in;
+  DeltaRuleOutputs out;
+  DeltaRuleGradients gradients;
+};
+
 /// Seeded inputs and cotangents. Rows that belong to no sequence hold NaN.
 struct DeltaRuleProblem {
   explicit DeltaRuleProblem(DeltaRuleCase test_case);
 
   /// Whether `target` ("cpu", "general", "mma" or "hopper") claims to support this.
   [[nodiscard]] bool runs_on(const std::string& target) const;
+  DeltaRuleArguments arguments(Device& device, bool inference = false) const;
   /// Forward, then backward unless `inference`.
   [[nodiscard]] Results run(const std::string& target, bool inference = false) const;
   /// One decode step, with the initial state as the pool. Its results are "o" and "final_state".
@@ -51,5 +59,8 @@ struct DeltaRuleProblem {
 
 /// The token-by-token recurrence and its derivatives in fp64. It shares no code with the kernels.
 Results recurrence(const DeltaRuleProblem& problem);
+
+/// Tensor cores round their operands to 16 bits.
+double tensor_core_limit(const std::string& name, DType dtype);
 
 }  // namespace gdncheck::kernels::testing

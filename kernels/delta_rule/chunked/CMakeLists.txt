@@ -1,0 +1,18 @@
+# wgmma exists only on sm_90a, so each backend is an object library with its own architectures.
+function(add_backend backend backend_type)
+  set(target gdncheck_${backend}_backend)
+  add_library(${target} OBJECT ${ARGN})
+  foreach(precision bf16_in_fp16 bf16 fp16)
+    configure_file(instantiation.cu.in ${backend}_${precision}.cu @ONLY)
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${backend}_${precision}.cu)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:gdncheck_kernels,COMPILE_OPTIONS>)
+  target_link_libraries(${target} PRIVATE CUDA::toolkit)
+  target_sources(gdncheck_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+add_backend(mma MmaBackend chunked.cpp workspace.cpp plan_segments.cu plan_replays.cu chain_pieces.cu)
+add_backend(hopper HopperBackend tile_map.cpp)
+set_target_properties(gdncheck_hopper_backend PROPERTIES CUDA_ARCHITECTURES 90a-real)
+target_include_directories(gdncheck_hopper_backend SYSTEM PRIVATE ${CUTE_INCLUDE_DIR})

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "kernels/delta_rule/chunked/backward.cuh"
+#include "kernels/delta_rule/chunked/forward.cuh"
+#include "kernels/delta_rule/chunked/passes.hpp"
+#include "kernels/delta_rule/chunked/plan.hpp"
+
+namespace gdncheck::kernels::cuda::chunked {
+
+template <class Backend, Precision kPrecision, bool kReplay>
+using VariantFor = Variant<Backend, std::conditional_t<kPrecision == Precision::fp16, __half, __nv_bfloat16>,
+                           std::conditional_t<kPrecision == Precision::bf16, __nv_bfloat16, __half>, kReplay>;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    delta_rule_kernel(const __grid_constant__ typename Kernel::Arguments arguments) {
+  Kernel::run(arguments);
+}
+
+template <template <class> class Kernel, class Backend, Precision kPrecision, class Arguments>
+void launch_pass(const Arguments& arguments, Stream stream) {
+  using Replays = Kernel<VariantFor<Backend, kPrecision, true>>;
+  using Segments = Kernel<VariantFor<Backend, kPrecision, false>>;
+  constexpr int kSharedBytes = sizeof(typename Segments::Shared);
+  static_assert(kSharedBytes <= Backend::kSharedBytes);
+
+  const Pass& pass = arguments.pass;
+  const int blocks = pass.plan.processors;
+  plan_segments(pass, stream);
+  if (pass.plan.most_cuts > 0) {
+    plan_replays(pass, stream);
+    launch(delta_rule_kernel<Replays>, "delta rule replay", blocks, kBlockThreads, kSharedBytes, stream,
+           arguments);
+    chain_pieces(pass, stream);
+  }
+  launch(delta_rule_kernel<Segments>, "delta rule", blocks, kBlockThreads, kSharedBytes, stream, arguments);
+}
+
+template <class Backend, class Element>
+typename Backend::Rows key_rows(const DeltaRuleInputs& in, TokenRows<Element> rows) {
+  return Backend::describe(head_rows(rows, in.key_dim), in.key_heads, in.packing.tokens);
+}
+
+template <class Backend, class Element>
+typename Backend::Rows value_rows(const DeltaRuleInputs& in, TokenRows<Element> rows) {
+  return Backend::describe(head_rows(rows, in.value_dim), in.value_heads, in.packing.tokens);
+}
+
+template <class Backend, Precision kPrecision>
+void Passes<Backend, kPrecision>::forward(const Pass& pass, const DeltaRuleOutputs& out, Stream stream) {
+  const DeltaRuleInputs& in = pass.in;
+  const ForwardArguments<Backend> arguments{key_rows<Backend>(in, in.q), key_rows<Backend>(in, in.k),
+                                            value_rows<Backend>(in, in.v), value_rows<Backend>(in, out.o),
+                                            pass};
+  launch_pass<Forward, Backend, kPrecision>(arguments, stream);
+}
+
+template <class Backend, Precision kPrecision>
+void Passes<Backend, kPrecision>::backward(const Pass& pass, const DeltaRuleGradients& gradients,
+                                           const GradientScratch& scratch, Stream stream) {
+  const DeltaRuleInputs& in = pass.in;
+  const BackwardArguments<Backend> arguments{.q = key_rows<Backend>(in, in.q),
+                                             .k = key_rows<Backend>(in, in.k),
+                                             .d_o = value_rows<Backend>(in, gradients.d_o),
+                                             .dq = head_rows(gradients.dq, in.key_dim),
+                                             .dk = head_rows(gradients.dk, in.key_dim),
+                                             .dv = head_rows(gradients.dv, in.value_dim),
+                                             .pass = pass,
+                                             .scratch = scratch};
+  launch_pass<Backward, Backend, kPrecision>(arguments, stream);
+}
+
+}  // namespace gdncheck::kernels::cuda::chunked

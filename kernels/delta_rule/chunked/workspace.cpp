@@ -1,0 +1,45 @@
+#include "kernels/delta_rule/chunked/workspace.hpp"
+
+namespace gdncheck::kernels::cuda::chunked {
+
+Plan place_plan(Arena& arena, const DeltaRuleInputs& in, Direction direction, int processors) {
+  const std::int64_t chunks = ceil_div(in.packing.tokens, kChunk);
+  const std::int64_t parts = std::min<std::int64_t>(processors / in.value_heads, chunks / kShortestPart);
+  const bool worth_cutting = parts > 1 && chunks - ceil_div(chunks, parts) >= kLeastSaving;
+
+  Plan plan{.processors = processors, .most_cuts = worth_cutting ? static_cast<int>(parts) : 0};
+  const std::int64_t segments = in.packing.sequences + plan.most_cuts;
+  const std::int64_t windows = std::int64_t{plan.most_cuts} * in.value_heads;
+  plan.counts = arena.take<PlanCounts>(1);
+  plan.segments = arena.take<Segment>(segments);
+  plan.cuts = arena.take<Segment>(plan.most_cuts);
+  plan.windows = arena.take<Window>(windows);
+  plan.replays = arena.take<Replay>(plan.most_replays(in.value_heads));
+  plan.residues = arena.take<float>(windows * kMostPieces * kStateElements);
+  plan.transitions = arena.take<float>(windows * kMostPieces * kStateElements);
+  if (direction == Direction::backward && in.value_heads > in.key_heads) {
+    plan.progress = arena.take<int>(segments * in.value_heads);
+  }
+  return plan;
+}
+
+Saved place_saved(Arena& arena, const DeltaRuleInputs& in) {
+  const std::int64_t slots =
+      ceil_div(in.packing.tokens, kChunk) + (in.initial_state == nullptr ? 0 : in.packing.sequences);
+  const std::int64_t rows = in.packing.tokens * in.value_heads;
+  return {.states = arena.take<std::uint16_t>(slots * in.value_heads * kStateElements),
+          .corrections = arena.take<std::uint16_t>(rows * kHeadSize),
+          .couplings = arena.take<std::uint16_t>(rows * kChunk),
+          .units = arena.take<float>(rows)};
+}
+
+GradientScratch place_gradient_scratch(Arena& arena, const DeltaRuleInputs& in, int processors) {
+  const std::int64_t rows = in.packing.tokens * in.value_heads;
+  const std::int64_t shared_rows = in.value_heads > in.key_heads ? in.packing.tokens * in.key_heads : 0;
+  return {.d_log_decay = arena.take<float>(rows),
+          .d_beta = arena.take<float>(rows),
+          .group_sums = arena.take<float>(shared_rows * 2 * kHeadSize),
+          .sums = arena.take<ChunkSums>(processors)};
+}
+
+}  // namespace gdncheck::kernels::cuda::chunked

@@ -1,0 +1,96 @@
+#include "kernels/delta_rule/chunked/passes.hpp"
+#include "tests/kernels/support/delta_rule_problem.hpp"
+
+// The tensor-core kernels' own source, run on the CPU. It covers their maths, indexing, planning and
+// barriers, but not wgmma or TMA.
+namespace gdncheck::kernels::testing {
+namespace {
+
+namespace kernel = cuda::chunked;
+
+constexpr int processors = 6;
+
+template <class Place>
+auto place_in(Device& device, Place place) {
+  kernel::Arena measuring;
+  place(measuring);
+  kernel::Arena arena(device.scratch(measuring.used()));
+  return place(arena);
+}
+
+template <class Passes>
+Results run_passes(const DeltaRuleProblem& problem) {
+  Device device(problem.shape.setup);
+  const DeltaRuleArguments placed = problem.arguments(device);
+  const DeltaRuleInputs& in = placed.in;
+  const DeltaRuleGradients& gradients = placed.gradients;
+  const auto saved = place_in(device, [&](auto& arena) { return kernel::place_saved(arena, in); });
+  const auto scratch =
+      place_in(device, [&](auto& arena) { return kernel::place_gradient_scratch(arena, in, processors); });
+  const auto pass = [&](kernel::Direction direction, const float* entry, float* exit) {
+    const auto plan =
+        place_in(device, [&](auto& arena) { return kernel::place_plan(arena, in, direction, processors); });
+    return kernel::Pass{in, direction, plan, saved, entry, exit};
+  };
+  Results results = device.run([&](Stream stream) {
+    Passes::forward(pass(kernel::Direction::forward, in.initial_state, placed.out.final_state), placed.out,
+                    stream);
+    Passes::backward(pass(kernel::Direction::backward, gradients.d_final_state, gradients.d_initial_state),
+                     gradients, scratch, stream);
+  });
+  for (const auto& [name, by_head] : {std::pair{"dg", scratch.d_log_decay}, {"dbeta", scratch.d_beta}}) {
+    Data& data = results.at(name);
+    data.fill(0, data.rows, 0);
+    for (std::int64_t token = 0; token < problem.shape.batch.covered(); ++token) {
+      for (std::int64_t head = 0; head < data.width; ++head)
+        data[token][head] = by_head[head * data.rows + token];
+    }
+  }
+  return results;
+}
+
+Results emulate(const DeltaRuleProblem& problem) {
+  using kernel::Passes, kernel::Precision;
+  if (problem.shape.dtype == DType::f16)
+    return run_passes<Passes<kernel::MmaBackend, Precision::fp16>>(problem);
+  if (!problem.shape.l2norm) return run_passes<Passes<kernel::MmaBackend, Precision::bf16>>(problem);
+  return run_passes<Passes<kernel::HopperBackend, Precision::bf16_in_fp16>>(problem);
+}
+
+std::vector<DeltaRuleCase> cases() {
+  const Batch few{{150, 3}};
+  std::vector<DeltaRuleCase> all{
+      {.name = "edges", .batch = {{63, 0, 65, 1, 128}, 3}, .value_heads = 3},
+      {.name = "without_states", .batch = {{2, 0, 130, 64}}, .value_heads = 2, .states = false},
+      {.name = "fp16_small_heads",
+       .batch = few,
+       .dtype = DType::f16,
+       .value_heads = 2,
+       .key_dim = 24,
+       .value_dim = 72},
+      {.name = "fp16_without_l2norm", .batch = few, .dtype = DType::f16, .value_heads = 1, .l2norm = false},
+      {.name = "without_l2norm", .batch = few, .value_heads = 2, .l2norm = false},
+      {.name = "strong_decay", .batch = few, .value_heads = 1, .decay = Decay::strong},
+      {.name = "infinite_decay", .batch = few, .value_heads = 1, .decay = Decay::resets},
+      {.name = "repeated_keys", .batch = few, .value_heads = 1, .decay = Decay::none, .repeated_keys = true},
+      {.name = "huge_values", .batch = few, .value_heads = 1, .value_size = 1e9, .gradient_size = 1e-12},
+      {.name = "cut_with_slow_and_fast_heads", .batch = {{2060}}, .value_heads = 2},
+  };
+  for (DeltaRuleCase& one : all) one.key_heads = 1;
+  return all;
+}
+
+class EmulatedDeltaRule : public ::testing::TestWithParam<DeltaRuleCase> {};
+
+TEST_P(EmulatedDeltaRule, MatchesTheRecurrence) {
+  const DeltaRuleProblem problem(GetParam());
+  expect_close(emulate(problem), recurrence(problem), [](const std::string& name, const Data& /*result*/) {
+    return tensor_core_limit(name, GetParam().dtype);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, EmulatedDeltaRule, ::testing::ValuesIn(cases()),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace gdncheck::kernels::testing
