@@ -32,6 +32,8 @@ class Precision {
   [[nodiscard]] at::Tensor store(const at::Tensor& x) const;
   /// `x` as an operand of a matrix product, still in the wide type. Not differentiable.
   [[nodiscard]] at::Tensor round(const at::Tensor& x) const;
+  /// An input or weight as a run is given it: rounded to nearest whatever the seed. Not differentiable.
+  [[nodiscard]] at::Tensor load(const at::Tensor& x) const { return x.detach().to(grid_).to(storage_); }
 
  private:
   at::ScalarType storage_ = at::kDouble;

@@ -19,6 +19,10 @@ void require_offsets(const Offsets& offsets, std::int64_t rows);
 
 /// `values` as an int64 tensor.
 at::Tensor index_tensor(const std::vector<std::int64_t>& values, at::Device device);
+/// The reverse, in row-major order.
+std::vector<std::int64_t> index_values(const at::Tensor& tensor);
+
+std::int64_t longest_sequence(const Offsets& offsets);
 
 /// Adds the gradients of `outputs` under `cotangents` to their leaves, on the calling thread. Pairs with an
 /// undefined cotangent, or an output that needs no gradient, are left out.

@@ -36,6 +36,20 @@ void validate(const Layout& layout, const ModelConfig& config);
 /// The same for a batch of `tokens` rows divided by `offsets`.
 void validate(const Layout& layout, const std::vector<std::int64_t>& offsets, std::int64_t tokens);
 
+/// A run of indices.
+struct Span {
+  std::int64_t start = 0;
+  std::int64_t length = 0;
+
+  [[nodiscard]] std::int64_t end() const { return start + length; }
+};
+
+/// The `index`th of `parts` runs, as equal as can be, into which `total` indices are cut.
+inline Span share(std::int64_t total, std::int64_t index, std::int64_t parts) {
+  const std::int64_t start = total * index / parts;
+  return {start, total * (index + 1) / parts - start};
+}
+
 /// The rows of the batch that context-parallel rank `cp_rank` holds, in its own order.
 std::vector<std::int64_t> context_rows(const Layout& layout, int cp_rank,
                                        const std::vector<std::int64_t>& offsets, std::int64_t tokens);

@@ -29,11 +29,16 @@ struct Parameter {
   std::int64_t layer = -1;   // of the decoder; -1 outside it
   bool is_gdn = false;       // under linear_attn
   bool kept_in_f32 = false;  // by the released checkpoints
+
+  [[nodiscard]] std::int64_t elements() const;
 };
 
 /// Every parameter, in the order of use. A tied lm_head is not listed.
 std::vector<Parameter> parameters(const ModelConfig& config);
 
+std::int64_t parameter_elements(const ModelConfig& config);
+
+inline constexpr const char* kVisionPrefix = "model.visual.";
 /// "model.language_model.", or "model." for Qwen3-Next.
 std::string text_prefix(const ModelConfig& config);
 /// The text prefix and "layers.N.".

@@ -35,6 +35,16 @@ std::vector<Placement> embedding_placements(const ModelConfig& config, int rank,
 std::vector<Placement> layer_placements(const ModelConfig& config, std::int64_t layer, int rank, int tp);
 std::vector<Placement> head_placements(const ModelConfig& config, int rank, int tp);
 
+/// All that the rank at `at` holds.
+std::vector<Placement> rank_placements(const ModelConfig& config, const Layout& layout, Coordinate at);
+
+inline constexpr const char* kWordEmbeddings = "embedding.word_embeddings.weight";
+inline constexpr const char* kFinalNorm = "decoder.final_layernorm.weight";
+inline constexpr const char* kOutputLayer = "output_layer.weight";
+inline constexpr const char* kMegatronVisionPrefix = "vision_model.";
+/// "decoder.layers.N.".
+std::string megatron_layer_prefix(std::int64_t layer);
+
 /// A rank's shard, cut from HuggingFace's tensors.
 at::Tensor cut_shard(const Placement& placement, const NamedTensors& weights);
 

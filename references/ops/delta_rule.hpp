@@ -4,6 +4,8 @@
 
 namespace gdncheck::references {
 
+inline constexpr double kL2NormEpsilon = 1e-6;
+
 /// The chunked form. Memory beyond inputs and outputs is bounded, whatever the number of sequences.
 DeltaRuleResult delta_rule(const DeltaRuleArgs& args, const Precision& precision);
 

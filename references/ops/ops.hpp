@@ -35,6 +35,7 @@ struct ConvArgs {
   at::Tensor bias;    // optional: [channels]
   Offsets offsets;
   bool silu = true;
+  at::Tensor initial_state;  // optional: [sequences, channels, width - 1], the rows before each, oldest first
 };
 
 /// weight x / sqrt(mean x^2 + epsilon) SiLU(gate), over the last axis.
@@ -52,6 +53,10 @@ struct AttentionArgs {
   Offsets key_offsets;
   double scale = 1;
   bool causal = true;
+  /// Optional, without `key_offsets`: how many rows of each sequence are real. The rest are a gap.
+  std::vector<std::int64_t> lengths;
+  /// Optional: [tokens, keys], bool. A query sees a key only where this is true as well.
+  at::Tensor mask;
 };
 
 struct Ops {

@@ -1,0 +1,67 @@
+#include "references/model/seeded_weights.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "references/aten.hpp"
+#include "references/model/parameters.hpp"
+#include "references/random.hpp"
+
+namespace gdncheck::references {
+namespace {
+
+/// Neighbouring heads remember for about 1000, 1, 100 and 10 tokens, so every shard of two has a slow one.
+at::Tensor decay_rates(const Parameter& parameter, const Random& random) {
+  constexpr std::array kLogRates = {-6.5F, 0.5F, -4.5F, -2.0F};
+  const at::Tensor a_log = random.uniform(parameter.shape, -0.5, 0.5);
+  for (std::int64_t head = 0; head < a_log.numel(); ++head) {
+    a_log.data_ptr<float>()[head] += kLogRates[head % kLogRates.size()];
+  }
+  return a_log;
+}
+
+at::Tensor draw(const Parameter& parameter, const ModelConfig& config, at::ScalarType dtype,
+                const Random& random) {
+  const double unit = 1 / std::sqrt(parameter.fan_in);
+  const std::int64_t depth = parameter.part == Part::language ? config.layers() : config.vision.value().depth;
+  const bool feeds_tied_head =
+      config.tied_embeddings && parameter.name == text_prefix(config) + "norm.weight";
+  switch (parameter.role) {
+    case Role::embedding:
+      return random.normal(parameter.shape, 1, dtype);
+    case Role::projection:
+    case Role::conv:
+      return random.normal(parameter.shape, unit, dtype);
+    case Role::output_projection:
+      return random.normal(parameter.shape, unit / std::sqrt(2 * depth), dtype);
+    case Role::a_log:
+      return decay_rates(parameter, random);
+    case Role::dt_bias:
+      return random.uniform(parameter.shape, -1, 1);
+    case Role::centred_gain:
+      // A tied head of unit rows would always predict the input token, with all the probability. Gains of
+      // both signs undo that, and their size gives logits a deviation near 2.
+      if (feeds_tied_head) return random.normal(parameter.shape, 2 * unit) - 1;
+      return random.uniform(parameter.shape, -0.4, 0.6);
+    case Role::gain:
+      return random.uniform(parameter.shape, 0.6, 1.6);
+    case Role::bias:
+      return random.normal(parameter.shape, 0.1);
+  }
+  return {};
+}
+
+}  // namespace
+
+NamedTensors seeded_weights(const ModelConfig& config, at::ScalarType dtype, std::uint64_t seed,
+                            bool layers_only, at::Device device) {
+  NamedTensors weights;
+  for (const Parameter& parameter : parameters(config)) {
+    if (layers_only && parameter.layer < 0) continue;
+    const at::ScalarType type = parameter.kept_in_f32 && dtype != at::kDouble ? at::kFloat : dtype;
+    weights[parameter.name] = draw(parameter, config, type, Random(seed, parameter.name)).to(type).to(device);
+  }
+  return weights;
+}
+
+}  // namespace gdncheck::references
