@@ -25,6 +25,8 @@ endif()
 add_library(libtorch INTERFACE)
 target_include_directories(libtorch SYSTEM INTERFACE ${TORCH_ROOT}/include
                                                      ${TORCH_ROOT}/include/torch/csrc/api/include)
+# The wheel's own fmt headers shadow the system's, and it has no library to go with them.
+target_compile_definitions(libtorch INTERFACE FMT_HEADER_ONLY=1)
 target_link_libraries(libtorch INTERFACE ${TORCH_ROOT}/lib/libtorch_cpu.so ${TORCH_ROOT}/lib/libc10.so)
 
 if(GDNCHECK_CUDA)

@@ -1,6 +1,6 @@
 #include "harness/parallel/collectives.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace gdncheck {
 namespace {

@@ -1,6 +1,6 @@
 #include "harness/parallel/threads.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <condition_variable>
 #include <deque>
