@@ -45,6 +45,9 @@ struct ModelJob {
   Routing routing;
   std::set<std::string> frozen;  // HuggingFace's names
 
+  /// Bytes that autograd may hold for all layers at once. Past that, each is run again on the way back.
+  double graph_budget = device.is_cuda() ? 16e9 : 1e9;
+
   /// Optional. Lets a fault change what a rank loads, and so also where its gradient goes.
   std::function<void(Placement&, Coordinate)> misplace;
   /// Optional, and only on one rank. Takes each gradient as soon as it is complete, instead of the outputs.

@@ -29,7 +29,7 @@ class Stage {
         layers_(share(job.config.layers(), pp_.rank, pp_.size)),
         is_whole_model_(!job.hidden.defined()),
         has_backward_(is_whole_model_ ? job.batch.labels.defined() : job.d_output.defined()),
-        keeps_graphs_(graph_bytes(job) < (job.device.is_cuda() ? 16e9 : 1e9)),
+        keeps_graphs_(graph_bytes(job) < job.graph_budget),
         kept_type_(kept_type(job)),
         angles_(rotary_angles(rank_)) {}
 

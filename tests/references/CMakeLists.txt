@@ -5,5 +5,6 @@ target_compile_options(references_test_support PUBLIC -O0)
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(references_test ${sources})
 target_link_libraries(references_test PRIVATE references_test_support)
-target_compile_definitions(references_test PRIVATE HUGGINGFACE_OUTPUTS="${PROJECT_SOURCE_DIR}/references/huggingface/outputs")
+target_compile_definitions(references_test PRIVATE PYTHON="${Python_EXECUTABLE}"
+                                                   HUGGINGFACE="${PROJECT_SOURCE_DIR}/references/huggingface")
 add_test(NAME references COMMAND references_test)
