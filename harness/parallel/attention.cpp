@@ -20,20 +20,18 @@ DeviceOffsets::DeviceOffsets(const AttentionArgs& args) {
   most_keys = references::longest_sequence(key_offsets);
 }
 
-void unsupported_if(bool condition, const std::string& reason) {
-  if (condition) throw UnsupportedAttention(reason);
-}
-
 }  // namespace attention
 
 namespace {
 
-using attention::unsupported_if;
 using references::AttentionArgs;
 using Backend = at::Tensor (*)(const AttentionArgs&);
 
 const std::vector<std::pair<std::string, Backend>> kFusedBackends = {
-    {"flash", attention::flash}, {"efficient", attention::efficient}, {"cudnn", attention::cudnn}};
+    {"flash", attention::flash},
+    {"efficient", attention::efficient},
+    {"cudnn", attention::cudnn},
+    {"cudnn-frontend", attention::cudnn_frontend}};
 
 at::Tensor math(const AttentionArgs& args) {
   return references::attention(args, references::Precision::native(args.q.scalar_type()));

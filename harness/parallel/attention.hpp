@@ -1,16 +1,9 @@
 #pragma once
 
-#include <stdexcept>
-
+#include "harness/parallel/attention/unsupported.hpp"
 #include "references/ops/ops.hpp"
 
 namespace gdncheck {
-
-/// A backend cannot run these arguments. No other backend is ever used in its place.
-class UnsupportedAttention : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 /// "math" runs anywhere, in any type. The others need a GPU.
 std::vector<std::string> attention_backend_names();

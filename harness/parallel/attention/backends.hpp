@@ -10,6 +10,7 @@ using references::AttentionArgs;
 at::Tensor flash(const AttentionArgs& args);
 at::Tensor efficient(const AttentionArgs& args);
 at::Tensor cudnn(const AttentionArgs& args);
+at::Tensor cudnn_frontend(const AttentionArgs& args);
 
 /// Offsets as the libraries take them: int32, on the GPU.
 struct DeviceOffsets {
@@ -18,8 +19,5 @@ struct DeviceOffsets {
   at::Tensor queries, keys;
   std::int64_t most_queries, most_keys;
 };
-
-/// Throws UnsupportedAttention with `reason` if `condition` holds.
-void unsupported_if(bool condition, const std::string& reason);
 
 }  // namespace gdncheck::attention
