@@ -105,7 +105,10 @@ GDNCHECK_PORTABLE void store(OutputRows rows, DType dtype, std::int64_t token, s
 
 GDNCHECK_PORTABLE float sigmoid(float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(1.0F, 1.0F + __expf(-x));
+  float result;  // without the range checks of __expf and __fdividef, which this does not need
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * -1.44269504F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0F + result));
+  return result;
 #else
   // e^-x = 2^whole e^rest, with |rest| <= ln(2) / 2 and a Taylor series good to an ulp.
   const float bounded_below = x < -87.0F ? -87.0F : x;

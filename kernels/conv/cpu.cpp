@@ -19,9 +19,9 @@ void for_strips(const ConvInputs& in, Run run) {
   with_element_type(in.dtype, [&]<class Element>(Element) {
     int channel = 0;
     for (; in.width == 4 && channel + lanes <= in.channels; channel += lanes) {
-      run(ConvStrip<Element, 4, lanes, 1>(in, channel));
+      run(ConvStrip<Element, 4, lanes>(in, channel));
     }
-    for (; channel < in.channels; ++channel) run(ConvStrip<Element, largest_conv_width, 1, 1>(in, channel));
+    for (; channel < in.channels; ++channel) run(ConvStrip<Element, largest_conv_width, 1>(in, channel));
   });
 }
 

@@ -10,19 +10,16 @@
 namespace gdncheck::kernels::cuda {
 namespace {
 
-constexpr int threads = 128;
+constexpr int threads = conv_threads;
 constexpr int wide_lanes = 4;
 
 /// Long strips reread few rows and leave few partial sums; short ones fill the GPU on small inputs.
-std::int64_t strip_rows(const ConvInputs& in, std::int64_t longest) {
-  constexpr std::int64_t elements_to_fill_a_gpu = 1 << 20;
-  return std::clamp<std::int64_t>(in.packing.tokens * in.channels / elements_to_fill_a_gpu / 8 * 8, 16,
+std::int64_t strip_rows(const ConvInputs& in, std::int64_t least_threads, std::int64_t longest) {
+  return std::clamp<std::int64_t>(in.packing.tokens * in.channels / wide_lanes / least_threads / 4 * 4, 16,
                                   longest);
 }
 
-std::int64_t backward_strip_rows(const ConvInputs& in) {
-  return strip_rows(in, 256) - 3;  // with the three rows past its end, a strip loads whole batches
-}
+std::int64_t backward_strip_rows(const ConvInputs& in) { return strip_rows(in, 1 << 17, 256) - 1; }
 
 __device__ __noinline__ void spoil_states(const ConvInputs& in, void* states, int channel, int lanes) {
   for (std::int64_t sequence = 0; sequence < in.packing.sequences; ++sequence) {
@@ -42,8 +39,9 @@ __global__ void __launch_bounds__(threads, Taps == 4 ? 4 : 1)
   const std::int64_t first = index * rows;
   const std::int64_t last = min(first + rows, in.packing.tokens);
 
-  constexpr int batch = Lanes == 1 ? 2 : 16 / sizeof(Element);
-  ConvStrip<Element, Taps, Lanes, batch> strip(in, channel);
+  std::conditional_t<Lanes == 1, ConvStrip<Element, Taps, 1>,
+                     ConvStrip<Element, Taps, Lanes, ReadAheadStream>>
+      strip(in, channel);
   if constexpr (std::is_same_v<Results, ConvGradients>) {
     float* partial = partials + index * conv_partial_floats(in);
     if (refused) {
@@ -97,7 +95,7 @@ std::size_t conv_backward_scratch(const ConvInputs& in) {
 void conv_forward(const ConvInputs& in, OutputRows y, void* scratch, Stream stream) {
   validate(in, y);
   require(scratch != nullptr, conv_name, "scratch is null");
-  launch(in, y, strip_rows(in, 64), scratch, stream, in.x, y);
+  launch(in, y, strip_rows(in, 1 << 18, 128), scratch, stream, in.x, y);
 }
 
 void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* scratch, Stream stream) {

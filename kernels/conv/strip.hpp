@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/common/pack.hpp"
 #include "kernels/common/packing.hpp"
 #include "kernels/conv/conv.hpp"
+#include "kernels/conv/row_stream.hpp"
 
 namespace gdncheck::kernels {
 
@@ -17,8 +20,8 @@ inline std::size_t conv_state_bytes(const ConvInputs& in) {
 
 /// One thread's share of the convolution, on the CPU or the GPU: `Lanes` channels over a run of rows, with a
 /// sliding window in registers. `Taps` is the width if that is 4, and otherwise the largest width, whose
-/// oldest taps go unused. `Batch` rows are loaded before the first is needed.
-template <class Element, int Taps, int Lanes, int Batch>
+/// oldest taps go unused.
+template <class Element, int Taps, int Lanes, template <class, int, int> class Stream = RowStream>
 class ConvStrip {
  public:
   GDNCHECK_PORTABLE ConvStrip(const ConvInputs& in, int channel) : in_(in), channel_(channel) {
@@ -32,49 +35,65 @@ class ConvStrip {
   }
 
   GDNCHECK_PORTABLE void forward(std::int64_t first, std::int64_t last, OutputRows y) {
+    Stream<Element, Lanes, 1> stream({in_.x}, channel_, first, static_cast<int>(last - first));
     for_pieces(first, last, y, [&](const Piece& piece) {
-      for_rows<1>({in_.x}, piece.first, piece.last,
-                  [&](std::int64_t row, const std::array<Packed, 1>& loaded) {
-                    Values result = convolve(loaded[0]);
-                    if (in_.silu) for_lanes([&](int lane) { result[lane] = silu(result[lane]); });
-                    write(y, row, result);
-                  });
+      Element* target = row_of<Element>(y, piece.first) + channel_;
+      repeat(piece.last - piece.first, [&] {
+        Values result = convolve(stream.next()[0]);
+        if (in_.silu) for_lanes([&](int lane) { result[lane] = silu(result[lane]); });
+        Packed::write(target, result);
+        target += y.stride;
+      });
     });
   }
 
   /// Leaves this strip's share of the weight and bias gradients in `partial`.
   GDNCHECK_PORTABLE void backward(std::int64_t first, std::int64_t last, const ConvGradients& gradients,
                                   float* partial) {
+    const std::int64_t readable = std::min(last + Taps - 1, in_.packing.tokens);
+    Stream<Element, Lanes, 2> stream({in_.x, gradients.dy}, channel_, first,
+                                     static_cast<int>(readable - first));
     Window d_weights{};
     Values d_bias{};
     for_pieces(first, last, gradients.dx, [&](const Piece& piece) {
       // A row's gradient is complete once the window has passed it, up to Taps - 1 rows after the piece.
       Window pending{};
-      const auto finish_oldest = [&](std::int64_t row) {
-        if (row >= piece.first) {
-          write(gradients.dx, row, pending[0]);
-        } else if (piece.first == piece.begin && gradients.d_initial_state != nullptr &&
-                   piece.begin - row < in_.width) {
-          auto* state = static_cast<Element*>(gradients.d_initial_state);
-          for_lanes(
-              [&](int lane) { state[state_index(piece, row, lane)] = round_to<Element>(pending[0][lane]); });
-        }
+      const auto spread = [&](bool own_row) {
+        const auto [x, dy] = stream.next();
+        const Values sum = convolve(x);
+        Values d_sum = dy.floats();
+        if (in_.silu) for_lanes([&](int lane) { d_sum[lane] *= silu_slope(sum[lane]); });
+        for_taps([&](int tap) { add_product(pending[tap], weights_[tap], d_sum); });
+        if (!own_row) return;
+        for_taps([&](int tap) { add_product(d_weights[tap], window_[tap], d_sum); });
+        for_lanes([&](int lane) { d_bias[lane] += d_sum[lane]; });
+      };
+      // The first and last Taps - 1 steps need care; those between are all alike.
+      const int rows = static_cast<int>(piece.last - piece.first);
+      const int readable_rows =
+          static_cast<int>(std::min<std::int64_t>(piece.end - piece.first, rows + Taps - 1));
+      Element* target = row_of<Element>(gradients.dx, piece.first) + channel_;
+      const auto finish_oldest = [&] {
+        Packed::write(target, pending[0]);
+        target += gradients.dx.stride;
         slide(pending, {});
       };
-      const std::int64_t reach = piece.last + Taps - 1 < piece.end ? piece.last + Taps - 1 : piece.end;
-      for_rows<2>({in_.x, gradients.dy}, piece.first, reach,
-                  [&](std::int64_t row, const std::array<Packed, 2>& loaded) {
-                    const Values sum = convolve(loaded[0]);
-                    Values d_sum = loaded[1].floats();
-                    if (in_.silu) for_lanes([&](int lane) { d_sum[lane] *= silu_slope(sum[lane]); });
-                    for_taps([&](int tap) { add_product(pending[tap], weights_[tap], d_sum); });
-                    if (row < piece.last) {
-                      for_taps([&](int tap) { add_product(d_weights[tap], window_[tap], d_sum); });
-                      for_lanes([&](int lane) { d_bias[lane] += d_sum[lane]; });
-                    }
-                    finish_oldest(row - (Taps - 1));
-                  });
-      for (std::int64_t row = reach - (Taps - 1); row < piece.last; ++row) finish_oldest(row);
+      GDNCHECK_UNROLL
+      for (int step = 0; step < Taps - 1; ++step) {
+        if (step < readable_rows) spread(step < rows);
+        write_state_gradient(gradients, piece, Taps - 1 - step, pending[0]);
+        slide(pending, {});
+      }
+      repeat(rows - (Taps - 1), [&] {
+        spread(true);
+        finish_oldest();
+      });
+      GDNCHECK_UNROLL
+      for (int extra = 0; extra < Taps - 1; ++extra) {
+        if (rows + extra < Taps - 1) continue;
+        if (rows + extra < readable_rows) spread(false);
+        finish_oldest();
+      }
     });
     for_taps([&](int tap) {
       for_lanes([&](int lane) { partial[weight_index(tap, lane)] = d_weights[tap][lane]; });
@@ -177,26 +196,23 @@ class ConvStrip {
     fill(first, last, result, 0);
   }
 
-  template <int Count, class Function>
-  GDNCHECK_PORTABLE void for_rows(const std::array<InputRows, Count>& sources, std::int64_t first,
-                                  std::int64_t last, Function function) const {
-    for (std::int64_t row = first; row < last; row += Batch) {
-      const int count = last - row < Batch ? static_cast<int>(last - row) : Batch;
-      std::array<std::array<Packed, Count>, Batch> loaded;
-      GDNCHECK_UNROLL
-      for (int source = 0; source < Count; ++source) {
-        const Element* address = row_of<Element>(sources[source], row) + channel_;
-        GDNCHECK_UNROLL
-        for (int step = 0; step < Batch; ++step, address += sources[source].stride) {
-          if (step < count) loaded[step][source] = Packed::read(address);
-        }
-      }
-      GDNCHECK_UNROLL
-      for (int step = 0; step < Batch; ++step) {
-        if (step >= count) break;
-        function(row + step, loaded[step]);
-      }
-    }
+  /// For the row that lies `back` rows before the piece.
+  GDNCHECK_PORTABLE void write_state_gradient(const ConvGradients& gradients, const Piece& piece, int back,
+                                              const Values& values) const {
+    auto* state = static_cast<Element*>(gradients.d_initial_state);
+    if (state == nullptr || piece.first != piece.begin || back >= in_.width) return;
+    for_lanes([&](int lane) {
+      state[state_index(piece, piece.begin - back, lane)] = round_to<Element>(values[lane]);
+    });
+  }
+
+  /// Unrolled as far as the window is long, so that sliding it moves no registers.
+  template <class Function>
+  GDNCHECK_PORTABLE static void repeat(std::int64_t count, Function function) {
+#ifdef __CUDA_ARCH__
+#pragma unroll(Taps == 4 ? 4 : 1)
+#endif
+    for (auto left = static_cast<int>(count); left > 0; --left) function();
   }
 
   const ConvInputs& in_;
