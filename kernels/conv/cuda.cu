@@ -70,7 +70,7 @@ void launch(const ConvInputs& in, const Results& results, std::int64_t rows, voi
             Rows... tensors) {
   if (in.packing.tokens == 0) return;
   const bool* malformed = flag_malformed_offsets(in.packing, scratch, stream);
-  auto* partials = static_cast<float*>(scratch) + offsets_flag_bytes / sizeof(float);
+  auto* partials = floats_after_flag(scratch);
   with_element_type(in.dtype, [&]<class Element>(Element) {
     const bool wide = in.width == 4 && in.channels % wide_lanes == 0 &&
                       (rows_are_aligned<Element>(tensors, wide_lanes * sizeof(Element)) && ...);
@@ -106,7 +106,7 @@ void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* s
   }
   const std::int64_t rows = backward_strip_rows(in);
   launch(in, gradients, rows, scratch, stream, in.x, gradients.dy, gradients.dx);
-  const float* partials = static_cast<float*>(scratch) + offsets_flag_bytes / sizeof(float);
+  const float* partials = floats_after_flag(scratch);
   sum_parts(partials, ceil_div(in.packing.tokens, rows),
             {gradients.d_weight, std::int64_t{in.channels} * in.width}, {gradients.d_bias, in.channels},
             stream);

@@ -70,7 +70,7 @@ std::size_t gate_gradients_scratch(const DeltaRuleInputs& in) {
 void finish_gate_gradients(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients,
                            const float* d_log_decay, const float* d_beta, void* scratch, Stream stream) {
   const bool* flag = flag_malformed_offsets(in.packing, scratch, stream);
-  auto* partials = static_cast<float*>(scratch) + offsets_flag_bytes / sizeof(float);
+  auto* partials = floats_after_flag(scratch);
   const dim3 grid(token_tiles(in), ceil_div(in.value_heads, tile_heads));
   gate_gradients_kernel<<<grid, threads, 0, stream>>>(in, gradients, d_log_decay, d_beta, flag, partials);
   check_launch("the gate gradients");

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-_LIBRARY = "libgdncheck_torch_ops.so"
+_FILE_NAME = "libgdncheck_torch_ops.so"
 
 
 def _find_library() -> Path:
@@ -15,12 +15,13 @@ def _find_library() -> Path:
     here = Path(__file__).absolute()
     places = [folder / name for folder in here.parents[3:5] for name in ("", "lib", "build")]
     for place in places:
-        if (place / _LIBRARY).exists():
-            return place / _LIBRARY
-    raise ImportError(f"{_LIBRARY} is not built. Run ./dev build, or set GDNCHECK_OPS_LIBRARY to its path.")
+        if (place / _FILE_NAME).exists():
+            return place / _FILE_NAME
+    raise ImportError(f"{_FILE_NAME} is not built. Run ./dev build, or set GDNCHECK_OPS_LIBRARY to its path.")
 
 
-torch.ops.load_library(str(_find_library()))
+LIBRARY = _find_library()
+torch.ops.load_library(str(LIBRARY))
 
 delta_rule = torch.ops.gdncheck.delta_rule.default
 delta_rule_step = torch.ops.gdncheck.delta_rule_step.default

@@ -1,0 +1,73 @@
+"""Times our kernels beside the installed peers, in one process and on the same inputs."""
+
+import argparse
+import importlib.metadata
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from gdncheck.benchmark import contenders, tables, timing
+from gdncheck.benchmark.accuracy import Sample
+from gdncheck.benchmark.workloads import BATCHES, DECAY_RATES, HEADS, Cell, Workload
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m gdncheck.benchmark", description=__doc__)
+    parser.add_argument("--levels", nargs="+", choices=["rule", "mixer"], default=["rule", "mixer"])
+    parser.add_argument("--heads", nargs="+", default=HEADS, help="KEY_HEADSxVALUE_HEADS")
+    parser.add_argument("--batches", nargs="+", default=BATCHES, help="SEQUENCESxLENGTH, lognormal or ragged")
+    parser.add_argument("--decays", nargs="+", choices=DECAY_RATES, default=list(DECAY_RATES))
+    parser.add_argument("--contenders", nargs="+", choices=tables.CONTENDERS, default=tables.CONTENDERS)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="append each measurement to this file, as a line of JSON")
+    parser.add_argument("--show", type=Path, help="print the tables of such a file, and run nothing")
+    return parser.parse_args()
+
+
+def measure_cell(cell: Cell, names: list[str], repeats: int, bandwidth: float) -> Iterator[tables.Record]:
+    work = Workload(cell)
+    sample = Sample(work)
+    for name in names:
+        for which, call in timing.passes(contenders.prepare(name, work), work).items():
+            try:
+                result = timing.measure(call, work, sample, repeats)
+            except Exception as error:  # a peer that is missing or refuses the cell
+                result = {"failure": " ".join(f"{type(error).__name__}: {error}".split())[:200]}
+            floor = work.least_bytes()[which] / bandwidth * 1e3
+            yield asdict(cell) | {"contender": name, "pass": which, "floor_ms": floor} | result
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.show:
+        print(tables.render([json.loads(line) for line in arguments.show.read_text().splitlines()]))
+        return 0
+    if not torch.cuda.is_available():
+        print("The benchmark needs a GPU.", file=sys.stderr)
+        return 2
+    bandwidth = timing.copy_bandwidth()
+    installed = (
+        found for name in contenders.DISTRIBUTIONS for found in importlib.metadata.distributions(name=name)
+    )
+    versions = ", ".join(f"{found.name} {found.version}" for found in installed)
+    print(f"{torch.cuda.get_device_name()}, copying at {bandwidth / 1e12:.2f} TB/s; {versions}\n", flush=True)
+    records: list[tables.Record] = []
+    for parts in itertools.product(arguments.levels, arguments.decays, arguments.heads, arguments.batches):
+        level, decay, heads, batch = parts
+        print(*parts, file=sys.stderr)
+        measured = list(
+            measure_cell(Cell(level, heads, batch, decay), arguments.contenders, arguments.repeats, bandwidth)
+        )
+        records += measured
+        if arguments.out:
+            with arguments.out.open("a") as out:
+                out.writelines(json.dumps(record) + "\n" for record in measured)
+    print(tables.render(records))
+    return int(any("failure" in record and record["contender"] in contenders.OUR_PATHS for record in records))
+
+
+if __name__ == "__main__":
+    sys.exit(main(parse_arguments()))
