@@ -22,6 +22,10 @@ if(GDNCHECK_CUDA)
   if(CMAKE_CUDA_COMPILER)
     set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPU generations to compile for")
     enable_language(CUDA)
+    if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+      message(FATAL_ERROR "The CUDA kernels need nvcc 12 or later, but ${CMAKE_CUDA_COMPILER} is "
+                          "${CMAKE_CUDA_COMPILER_VERSION}. Put a later one on PATH, or pass -DGDNCHECK_CUDA=OFF.")
+    endif()
     if(CMAKE_VERSION VERSION_LESS 3.25.2) # Debian 12's does not know that nvcc has C++20
       set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
       set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
