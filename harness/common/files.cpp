@@ -1,0 +1,83 @@
+#include "harness/common/files.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+
+#include "harness/common/errors.hpp"
+
+namespace gdncheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+[[noreturn]] void cannot(std::string_view action, const fs::path& path, std::error_code error) {
+  throw BadInput(fmt::format("cannot {} {}: {}", action, path.string(), error.message()));
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& file, std::uintmax_t limit) {
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(file, error);
+  if (error) cannot("read", file, error);
+  if (size > limit) {
+    throw BadInput(fmt::format("{} has {} bytes; the limit is {}", file.string(), size, limit));
+  }
+  std::string contents(size, '\0');
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream.read(contents.data(), static_cast<std::streamsize>(size))) cannot("read", file, last_error());
+  return contents;
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) cannot("create", folder, error);
+}
+
+void write_file(const fs::path& file, std::string_view contents) {
+  if (file.has_parent_path()) make_folder(file.parent_path());
+  const fs::path draft = fmt::format("{}.{}.part", file.string(), getpid());
+  std::ofstream stream(draft, std::ios::binary);
+  stream << contents;
+  stream.close();
+  std::error_code error = stream ? std::error_code() : last_error();
+  if (stream) fs::rename(draft, file, error);
+  if (!stream || error) {
+    std::error_code ignored;
+    fs::remove(draft, ignored);
+    cannot("write", file, error);
+  }
+}
+
+fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+fs::path resource(std::string_view name) {
+  const fs::path folder = program_folder();
+  for (const fs::path& prefix : {folder, folder.parent_path()}) {  // a build folder, then an install
+    const fs::path candidate = prefix / "share" / "gdncheck" / name;
+    if (fs::exists(candidate)) return fs::canonical(candidate);
+  }
+  throw std::runtime_error(
+      fmt::format("share/gdncheck/{} is missing from {}; reinstall gdncheck", name, folder.string()));
+}
+
+ScratchFolder::ScratchFolder(const fs::path& parent) {
+  std::string name = parent / "gdncheck-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) cannot("create a folder in", parent, last_error());
+  m_path = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(m_path, ignored);
+}
+
+}  // namespace gdncheck

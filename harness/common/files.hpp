@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace gdncheck {
+
+/// Throws BadInput if the file is unreadable or longer than `limit` bytes.
+std::string read_file(const std::filesystem::path& file, std::uintmax_t limit);
+
+/// Creates the folder and its parents, or throws BadInput.
+void make_folder(const std::filesystem::path& folder);
+
+/// Replaces `file` in one step, so that a failure leaves the old contents. Throws BadInput.
+void write_file(const std::filesystem::path& file, std::string_view contents);
+
+/// The folder that holds gdncheck and gdncheck-worker.
+std::filesystem::path program_folder();
+
+/// What ships with the program: "python" or "scenarios".
+std::filesystem::path resource(std::string_view name);
+
+/// A private folder, removed with this object.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return m_path; }
+
+ private:
+  std::filesystem::path m_path;
+};
+
+}  // namespace gdncheck
