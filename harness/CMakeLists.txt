@@ -1,2 +1,35 @@
 add_subdirectory(ops)
 add_subdirectory(parallel)
+
+find_path(RE2_INCLUDE_DIR re2/re2.h REQUIRED)
+find_library(RE2_LIBRARY re2 REQUIRED)
+
+# What needs no LibTorch: scenarios, the fault catalogue's texts, and running workers.
+file(GLOB front_sources CONFIGURE_DEPENDS common/*.cpp process/*.cpp scenario/*.cpp runner/*.cpp shrink/*.cpp
+     selftest/*.cpp faults/catalogue.cpp)
+add_library(gdncheck_front STATIC ${front_sources})
+target_include_directories(gdncheck_front SYSTEM PUBLIC ${RE2_INCLUDE_DIR})
+target_link_libraries(gdncheck_front PUBLIC gdncheck_config gdncheck_reports ${RE2_LIBRARY} Threads::Threads)
+set_property(SOURCE runner/worker_client.cpp PROPERTY COMPILE_DEFINITIONS GDNCHECK_PYTHON="${Python_EXECUTABLE}")
+
+# All that touches tensors.
+file(GLOB engine_sources CONFIGURE_DEPENDS inputs/*.cpp levels/*.cpp measure/*.cpp subjects/*.cpp checks/*.cpp
+     faults/*.cpp diagnosis/*.cpp worker/*.cpp)
+list(FILTER engine_sources EXCLUDE REGEX "/(faults/catalogue|worker/main)\\.cpp$")
+add_library(gdncheck_engine STATIC ${engine_sources})
+target_link_libraries(gdncheck_engine PUBLIC gdncheck_front gdncheck_parallel gdncheck_ops ${CMAKE_DL_LIBS})
+
+add_executable(gdncheck-worker worker/main.cpp)
+target_link_libraries(gdncheck-worker PRIVATE gdncheck_engine)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(gdncheck ${cli_sources})
+target_link_libraries(gdncheck PRIVATE gdncheck_front CLI11::CLI11)
+add_dependencies(gdncheck gdncheck-worker)
+set_property(SOURCE cli/main.cpp worker/environment.cpp PROPERTY COMPILE_DEFINITIONS
+                                                                 GDNCHECK_VERSION="${PROJECT_VERSION}")
+
+# A build folder is laid out like an install.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/gdncheck)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/share/gdncheck/python SYMBOLIC)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/scenarios ${PROJECT_BINARY_DIR}/share/gdncheck/scenarios SYMBOLIC)

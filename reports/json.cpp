@@ -152,8 +152,8 @@ void to_json(json& json, const RunResult& run) {
 void from_json(const json& json, RunResult& run) {
   const int format = json.value("format", 0);
   if (format < 1 || format > RunResult::kFormat) {
-    throw std::invalid_argument(
-        fmt::format("results are in format {}; this release reads formats 1 to {}", format, RunResult::kFormat));
+    throw std::invalid_argument(fmt::format("results are in format {}; this release reads formats 1 to {}",
+                                            format, RunResult::kFormat));
   }
   decode(json, run);
 }

@@ -10,7 +10,8 @@
 // What a run found. Every writer reads these types and nothing else.
 namespace gdncheck::reports {
 
-/// A check is `pass`, `fail` or `skip`. `error` is the harness's own failure, and says nothing of the subject.
+/// A check is `pass`, `fail` or `skip`. `error` is the harness's own failure, and says nothing of the
+/// subject.
 enum class Status : std::uint8_t { pass, fail, crash, timeout, skip, xfail, xpass, error };
 
 std::string_view name(Status status);
@@ -50,8 +51,8 @@ struct CheckResult {
 
 /// A named cause or hazard.
 struct Finding {
-  std::string fault;       // an id of the fault catalogue, or "unexplained"
-  std::string confidence;  // "confirmed" or "suspected"
+  std::string fault;               // an id of the fault catalogue, or "unexplained"
+  std::string confidence;          // "confirmed" or "suspected"
   std::string severity = "error";  // or "warning"
   std::string explanation;
   std::string evidence;

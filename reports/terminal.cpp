@@ -1,6 +1,6 @@
 #include "reports/terminal.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <sstream>
@@ -57,9 +57,9 @@ std::string terminal_finding(const Finding& finding) {
 }
 
 std::string terminal_case(const CaseResult& result, std::size_t index, std::size_t total) {
-  std::string out = fmt::format("[{:>{}}/{}] {:<7} {} ({:.1f} s{})\n", index + 1, std::to_string(total).size(),
-                                total, name(result.status), printable(result.name), result.seconds,
-                                headroom(result));
+  std::string out =
+      fmt::format("[{:>{}}/{}] {:<7} {} ({:.1f} s{})\n", index + 1, std::to_string(total).size(), total,
+                  name(result.status), printable(result.name), result.seconds, headroom(result));
   out += last_lines("reason", result.message);
   for (const CheckResult& check : result.checks) {
     if (check.status == Status::fail) {
@@ -98,8 +98,8 @@ std::string terminal_summary(const RunResult& run) {
   std::vector<std::string> counts;
   counts.reserve(cases.size());
   for (const auto& [status, count] : cases) counts.push_back(fmt::format("{} {}", count, name(status)));
-  return out + fmt::format("{} {} in {:.1f} s: {}\n", run.cases.size(), run.cases.size() == 1 ? "case" : "cases",
-                           seconds, fmt::join(counts, ", "));
+  return out + fmt::format("{} {} in {:.1f} s: {}\n", run.cases.size(),
+                           run.cases.size() == 1 ? "case" : "cases", seconds, fmt::join(counts, ", "));
 }
 
 }  // namespace gdncheck::reports

@@ -1,6 +1,6 @@
 #include "harness/process/channel.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -21,10 +21,11 @@ int checked(int result) {
 }
 
 /// Calls bind or connect.
-void attach(const Socket& socket, const std::filesystem::path& path, decltype(::bind) call) {
+void attach(const Socket& socket, const std::filesystem::path& path, const auto& call) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.native().size() >= sizeof(address.sun_path)) {
-    throw BadInput(fmt::format("{} is too long for a socket's name; set TMPDIR to a shorter path", path.string()));
+    throw BadInput(
+        fmt::format("{} is too long for a socket's name; set TMPDIR to a shorter path", path.string()));
   }
   path.native().copy(address.sun_path, sizeof(address.sun_path));
   checked(call(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)));

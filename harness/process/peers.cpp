@@ -1,6 +1,6 @@
 #include "harness/process/peers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <nlohmann/json.hpp>

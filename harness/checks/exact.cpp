@@ -1,0 +1,134 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "harness/checks/checks.hpp"
+
+// Where the maths says that a change cannot matter, the bits must stay the same.
+namespace gdncheck {
+namespace {
+
+/// What two runs must have in common.
+struct Sameness {
+  Companion companion;
+  std::function<bool(const std::string&)> selects;
+};
+
+struct Difference {
+  std::optional<reports::Location> first;  // nothing if the bits are the same
+  std::vector<Score> scores;               // of the difference against rounding noise, if they are not
+
+  [[nodiscard]] bool exceeds_noise() const { return std::ranges::any_of(scores, &Score::fails); }
+};
+
+/// Less the sequences in which the two runs chose different experts, which is judged by the routing check.
+RowMask comparable_rows(const Batch& batch, Companion companion, const Outputs& a, const Outputs& b,
+                        Rows rows) {
+  RowMask mask = unchanged_rows(companion, batch, rows);
+  const Offsets offsets = batch.offsets();
+  for (const auto& [layer, experts] : a.routing) {
+    if (rows != Rows::tokens || !b.routing.contains(layer)) continue;
+    const at::Tensor differs =
+        (std::get<0>(experts.sort(1)) != std::get<0>(b.routing.at(layer).sort(1))).any(1);
+    for (const std::int64_t row : to_integers(differs.nonzero())) {
+      const auto end = std::ranges::upper_bound(offsets, row);
+      if (mask[row]) std::fill(mask.begin() + *(end - 1), mask.begin() + *end, false);
+    }
+  }
+  return mask;
+}
+
+Difference find_difference(Examination& exam, const Outputs& a, const Outputs& b, const Sameness& sameness) {
+  const Batch& batch = exam.test.batch;
+  std::map<Rows, RowMask> masks;
+  for (const Rows rows : {Rows::tokens, Rows::segments})
+    masks[rows] = comparable_rows(batch, sameness.companion, a, b, rows);
+  Difference difference;
+  for (const std::string& name : exam.baseline().exact().order) {
+    const at::Tensor x = find_tensor(a.tensors, name);
+    const at::Tensor y = find_tensor(b.tensors, name);
+    if (!x.defined() || !y.defined() || !sameness.selects(name)) continue;
+    if (x.scalar_type() == y.scalar_type() && x.equal(y)) continue;
+    const Role role = role_of(name);
+    // NaN in both runs is the finite check's business.
+    at::Tensor differs = (x != y).logical_and(~x.isnan().logical_and(y.isnan()));
+    differs = differs.reshape({x.size(0), role.has_heads ? x.size(1) : 1, -1}).any(2);
+    if (role.rows != Rows::other) differs = differs.logical_and(mask_tensor(masks[role.rows], differs));
+    const at::Tensor places = differs.nonzero();
+    if (places.size(0) == 0) continue;
+    reports::Location& where = difference.first.emplace(locate(name));
+    locate_row(batch.offsets(), role.rows, places[0][0].item<std::int64_t>(), where);
+    if (role.has_heads) where.head = places[0][1].item<std::int64_t>();
+    difference.scores = exam.baseline().compare(
+        b.tensors,
+        {.selects = sameness.selects, .against = &a.tensors, .rows = [&](Rows rows) { return masks[rows]; }});
+    break;
+  }
+  return difference;
+}
+
+/// `exemption` says why the bits may differ, if they may. The difference is then held to the measured limit.
+reports::CheckResult judge(const Difference& difference, std::string_view change,
+                           std::string_view exemption) {
+  if (!difference.first) return verdict(true, fmt::format("bit-identical {}", change));
+  const double worst = worst_of(difference.scores)->value();
+  const bool is_excused = !exemption.empty() && !difference.exceeds_noise();
+  reports::CheckResult result = verdict(
+      is_excused, is_excused
+                      ? fmt::format("not bit-identical {}, but within {:.0f}% of the limit for rounding ({})",
+                                    change, 100 * worst, exemption)
+                      : fmt::format("{} differs {}, by up to {:.3g}x the limit for rounding",
+                                    describe(*difference.first), change, worst));
+  result.headline = is_excused;
+  result.figures = {{"bit_identical", 0}, {"score", worst}};
+  if (!is_excused) result.where = difference.first;
+  return result;
+}
+
+std::string_view exemption(const Examination& exam) {
+  if (!exam.is_repeatable) return "the subject does not repeat itself";
+  return exam.test.has_layers() && exam.test.model.moe ? "other tokens change the experts' matrix sizes" : "";
+}
+
+}  // namespace
+
+Verdict check_repeat(Examination& exam) {
+  const Outputs again = exam.run(Companion::repeat);
+  const bool is_routed_alike = comparable_rows(exam.test.batch, Companion::repeat, exam.outputs, again,
+                                               Rows::tokens) == real_rows(exam.test.batch, Rows::tokens);
+  const auto selects = [&](const std::string& name) {
+    return is_routed_alike || role_of(name).rows != Rows::other;
+  };
+  const Difference difference = find_difference(exam, exam.outputs, again, {Companion::repeat, selects});
+  exam.is_repeatable = !difference.first && is_routed_alike;
+  return judge(difference, "in a second run", "so the exact checks use that limit");
+}
+
+Verdict check_isolation(Examination& exam) {
+  const auto selects = [](const std::string& name) { return role_of(name).rows != Rows::other; };
+  Verdict result;
+  for (const Companion companion : {Companion::even_changed, Companion::odd_changed}) {
+    if (!applies(companion, exam.test)) continue;
+    const Difference difference =
+        find_difference(exam, exam.outputs, exam.run(companion), {companion, selects});
+    if (!result || difference.first)
+      result = judge(difference, "when other sequences and padding change", exemption(exam));
+    if (result->status == reports::Status::fail) break;
+  }
+  return result;
+}
+
+Verdict check_causality(Examination& exam) {
+  if (!applies(Companion::prefix, exam.test)) return std::nullopt;
+  const auto selects = [](const std::string& name) {
+    return role_of(name).rows == Rows::tokens || name == "d.initial_state";
+  };
+  const Outputs before = exam.test.backward ? exam.run(Companion::prefix) : exam.outputs;
+  const Outputs after = exam.run(Companion::prefix_changed);
+  // A pivoted solve, or a scale taken from a whole chunk, lets later tokens move a rounding and no more.
+  return judge(find_difference(exam, before, after, {Companion::prefix_changed, selects}),
+               "when later tokens change",
+               amplifies_later_tokens(exam.test) ? "though they were made far larger" : exemption(exam));
+}
+
+}  // namespace gdncheck

@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "harness/cli/command.hpp"
+#include "harness/process/interrupt.hpp"
+#include "harness/runner/worker_client.hpp"
+#include "reports/terminal.hpp"
+
+namespace gdncheck {
+namespace {
+
+struct Command {
+  const char* name;
+  const char* description;
+  Action (*declare)(Arguments& arguments);
+};
+
+constexpr std::array kCommands = {
+    Command{"run", "Run scenarios on a subject, and judge it against the references", run_command},
+    Command{"export", "Write a scenario's inputs and expected outputs, to be run anywhere", export_command},
+    Command{"judge", "Grade the outputs that were written into an export", judge_command},
+};
+
+ExitStatus dispatch(int argc, char** argv) {
+  CLI::App app("Conformance checks and debugging for Gated DeltaNet models", "gdncheck");
+  app.set_version_flag("--version", GDNCHECK_VERSION);
+  app.require_subcommand(1);
+  std::map<const CLI::App*, Action> actions;
+  for (const Command& command : kCommands) {
+    Arguments arguments(*app.add_subcommand(command.name, command.description));
+    actions[&arguments.app()] = command.declare(arguments);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? ExitStatus::success : ExitStatus::bad_input;
+  }
+  defer_interrupts();
+  return actions.at(app.get_subcommands().front())();
+}
+
+int report(const std::exception& error, ExitStatus status) {
+  std::istringstream lines(error.what());
+  for (std::string line; std::getline(lines, line);)
+    fmt::print(stderr, "gdncheck: {}\n", reports::printable(line));
+  return static_cast<int>(status);
+}
+
+}  // namespace
+
+template <class Value>
+void Arguments::add(const std::string& name, Value& value, const std::string& help, bool is_required) {
+  const bool is_positional = !name.starts_with('-');
+  CLI::Option* option = m_app.add_option(name, value, help)->required(is_required || is_positional);
+  if (!is_positional) option->allow_extra_args(false);  // a list option is repeated, and swallows no paths
+  if constexpr (std::is_arithmetic_v<Value>) option->check(CLI::NonNegativeNumber)->capture_default_str();
+}
+
+template void Arguments::add(const std::string&, std::string&, const std::string&, bool);
+template void Arguments::add(const std::string&, std::vector<std::string>&, const std::string&, bool);
+template void Arguments::add(const std::string&, std::filesystem::path&, const std::string&, bool);
+template void Arguments::add(const std::string&, std::vector<std::filesystem::path>&, const std::string&,
+                             bool);
+template void Arguments::add(const std::string&, int&, const std::string&, bool);
+template void Arguments::add(const std::string&, double&, const std::string&, bool);
+
+void Arguments::flag(const std::string& name, bool& value, const std::string& help) {
+  m_app.add_flag(name, value, help);
+}
+
+void Arguments::add_subject(SubjectOptions& subject) {
+  add("--subject", subject.name,
+      "cuda, cpu, hf, hf-unpacked, fla, flash-qla, flashinfer, megatron, torch or python:FILE:FUNCTION. "
+      "cpu+FAULT injects a fault. Default: cuda if there is a GPU, otherwise cpu");
+  add("--python", subject.python, "The interpreter in which outside subjects run");
+}
+
+void Arguments::add_case_options(CaseOptions& options) {
+  m_app
+      .add_option_function<double>(
+          "--timeout", [&options](double seconds) { options.timeout = seconds; },
+          "Seconds allowed for each run of the subject. Default: the scenario's, or 600")
+      ->check(CLI::PositiveNumber);
+  m_app.add_flag_callback(
+      "--no-diagnosis", [&options] { options.diagnose = false; }, "Do not look for the cause of a failure");
+}
+
+void Arguments::add_filter(std::vector<std::string>& patterns) {
+  add("--filter", patterns, "Only the cases whose names match this glob. May be repeated");
+}
+
+}  // namespace gdncheck
+
+int main(int argc, char** argv) {
+  using gdncheck::ExitStatus;
+  try {
+    return static_cast<int>(gdncheck::dispatch(argc, argv));
+  } catch (const gdncheck::Interrupted& interrupt) {
+    std::raise(interrupt.signal);  // its handler has reset itself, so the shell sees the usual death
+    return 128 + interrupt.signal;
+  } catch (const gdncheck::BadInput& error) {
+    return gdncheck::report(error, ExitStatus::bad_input);
+  } catch (const std::filesystem::filesystem_error& error) {
+    return gdncheck::report(error, ExitStatus::bad_input);
+  } catch (const std::exception& error) {
+    return gdncheck::report(error, ExitStatus::internal_error);
+  }
+}

@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include "harness/faults/wrappers.hpp"
+
+namespace gdncheck {
+
+const std::vector<Injection>& injections() {
+  static const std::vector<Injection> kAll = [] {
+    std::vector<Injection> all;
+    for (const auto family : {boundary_injections, state_injections, gate_injections, attention_injections,
+                              convention_injections, parallel_injections, numeric_injections}) {
+      std::ranges::move(family(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return kAll;
+}
+
+std::vector<std::string> injectable_fault_ids() {
+  std::vector<std::string> ids;
+  for (const Injection& injection : injections()) {
+    if (std::ranges::count(ids, injection.fault) == 0) ids.emplace_back(injection.fault);
+  }
+  return ids;
+}
+
+const Injection* find_injection(std::string_view fault, const Case& test) {
+  const auto found = std::ranges::find_if(injections(), [&](const Injection& injection) {
+    return injection.fault == fault && injection.applies(test);
+  });
+  return found == injections().end() ? nullptr : &*found;
+}
+
+void inject(const Injection& injection, Job& job) {
+  job.has_reference_ops = false;
+  injection.apply(job);
+}
+
+}  // namespace gdncheck

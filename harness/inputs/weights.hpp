@@ -1,0 +1,15 @@
+#pragma once
+
+#include "harness/common/aten.hpp"
+#include "harness/scenario/case.hpp"
+
+namespace gdncheck {
+
+/// The model's weights on `device`: its checkpoint's, or seeded ones. Either way they hold only values of the
+/// case's dtype, apart from those that a checkpoint keeps in F32. Empty below level `layer`.
+NamedTensors load_weights(const Case& test, at::Device device);
+
+/// Equal for two cases exactly when their weights are.
+std::string weights_key(const Case& test);
+
+}  // namespace gdncheck

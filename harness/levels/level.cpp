@@ -1,0 +1,103 @@
+#include <ATen/ops/promote_types.h>
+
+#include <cmath>
+
+#include "harness/levels/drivers.hpp"
+#include "harness/levels/roles.hpp"
+
+namespace gdncheck {
+namespace {
+
+const LevelDriver& driver(Level level) {
+  static const std::array kDrivers = {&kDeltaRuleLevel, &kConvLevel,  &kAttentionLevel,
+                                      &kMixerLevel,     &kModelLevel, &kModelLevel};
+  return *kDrivers.at(static_cast<std::size_t>(level));
+}
+
+}  // namespace
+
+Job Job::reference(const Case& test, const Inputs& inputs, const references::Precision& precision) {
+  return {.test = test,
+          .inputs = inputs,
+          .precision = precision,
+          .ops = references::reference_ops(precision),
+          .has_reference_ops = true};
+}
+
+Outputs run_level(const Job& job) { return driver(job.test.level).run(job); }
+
+Inputs draw_inputs(const Case& test, at::Device device, std::uint64_t draw) {
+  Inputs inputs{.offsets = test.batch.offsets()};
+  const Seeded seeded{test.seed + (draw << 56)};
+  for (const auto& [name, drawn] : driver(test.level).draw(test, seeded)) {
+    const Role role = role_of(name);
+    const bool is_cotangent = role.is_gradient || name == "loss_weights";
+    if (!test.backward && (is_cotangent || name == "labels")) continue;
+    at::Tensor tensor = drawn.to(device).contiguous();
+    if (is_cotangent) tensor.masked_fill_(~mask_tensor(real_rows(test.batch, role.rows), tensor), 0);
+    inputs.tensors[name] = tensor;
+  }
+  return inputs;
+}
+
+Inputs as_told(const Case& test, Inputs inputs) {
+  const Told& told = test.batch.told;
+  inputs.offsets = told.offsets;
+  inputs.conv_offsets = told.conv_offsets;
+  inputs.attention_offsets = told.attention_offsets;
+  if (!test.has_layers()) return inputs;
+  at::Tensor& positions = inputs.tensors.at("position_ids");
+  if (!told.positions.empty()) {
+    std::vector<at::Tensor> rows;
+    for (const auto& row : told.positions) rows.push_back(references::index_tensor(row, positions.device()));
+    positions = at::cat(rows).view({std::ssize(rows), -1}).expand({3, -1}).contiguous();
+  }
+  if (told.position_dtype) positions = positions.to(scalar_type(*told.position_dtype));
+  return inputs;
+}
+
+at::Tensor Leaves::operator[](const std::string& name) {
+  const at::Tensor input = find_tensor(m_job.inputs.tensors, name);
+  if (!input.defined()) return input;
+  const at::ScalarType dtype = at::promote_types(input.scalar_type(), m_job.precision.storage());
+  // A copy, so that a kernel that writes to its inputs cannot spoil the next run.
+  at::Tensor leaf =
+      input.to(dtype, /*non_blocking=*/false, /*copy=*/true).requires_grad_(m_job.test.backward);
+  m_leaves.emplace_back(name, leaf);
+  return leaf;
+}
+
+Outputs Leaves::differentiate(const std::vector<std::pair<std::string, at::Tensor>>& outputs) const {
+  Outputs results;
+  std::vector<at::Tensor> roots;
+  std::vector<at::Tensor> cotangents;
+  for (const auto& [name, output] : outputs) {
+    if (!output.defined()) continue;
+    results.add(name, output);
+    if (const at::Tensor cotangent = find_tensor(m_job.inputs.tensors, "d." + name); cotangent.defined()) {
+      roots.push_back(output);
+      cotangents.push_back(cotangent.to(output.scalar_type()));
+    }
+  }
+  if (!m_job.test.backward) return results;
+  references::backpropagate(roots, cotangents);
+  for (const auto& [name, leaf] : m_leaves) {
+    results.add("d." + name,
+                leaf.grad().defined() ? like_input(m_job, name, leaf.grad()) : at::zeros_like(leaf));
+  }
+  return results;
+}
+
+at::Tensor like_input(const Job& job, const std::string& input, const at::Tensor& gradient) {
+  const bool is_widened = job.inputs.tensors.at(input).element_size() < gradient.element_size();
+  return is_widened ? job.precision.round(gradient) : gradient;
+}
+
+at::Tensor with_tiny_rows(const at::Tensor& x, const Seeded& seeded, const std::string& name) {
+  const at::Tensor kind = seeded.uniform(name + ".tiny", {x.size(0), x.size(1), 1});
+  // Squared norms near 4e-6, against the usual epsilon of 1e-6.
+  const double shrink = 2e-3 / std::sqrt(x.size(2));
+  return (x * shrink).where(kind < 0.04, x).masked_fill(kind < 0.005, 0);
+}
+
+}  // namespace gdncheck

@@ -1,0 +1,112 @@
+#include "harness/measure/truth.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "harness/common/text.hpp"
+#include "harness/inputs/weights.hpp"
+#include "harness/scenario/parse.hpp"
+
+namespace gdncheck {
+namespace {
+
+bool is_same_routing(const references::Routing& a, const references::Routing& b) {
+  return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
+    return x.first == y.first && x.second.equal(y.second.to(x.second.device(), x.second.scalar_type()));
+  });
+}
+
+/// Nothing can be judged against a reference that overflows.
+void require_finite(const Outputs& outputs, std::string_view who) {
+  for (const std::string& name : outputs.order) {
+    // One sum is far cheaper than a mask of the same size.
+    if (std::isfinite(outputs.tensors.at(name).sum().item<double>())) continue;
+    throw std::runtime_error(fmt::format(
+        "{} of the {} is not finite, so this case can judge nothing. Choose tamer inputs.", name, who));
+  }
+}
+
+std::string truth_key(const Case& test) {
+  Json scenario = standalone_scenario(test);
+  for (const char* key : {"name", "description", "attention", "needs_gpu", "against_huggingface", "versions",
+                          "timeout", "expect"}) {
+    scenario.erase(key);
+  }
+  if (test.has_layers()) scenario.erase("parallel");
+  return fmt::format("{} {}", scenario.dump(), test.backward);
+}
+
+}  // namespace
+
+Truth::Truth(Case test, NamedTensors weights, at::Device device)
+    : m_test(std::move(test)), m_device(device), m_inputs(draw_inputs(m_test, device)) {
+  m_inputs.weights = std::move(weights);
+}
+
+const Inputs& Truth::inputs(View view) {
+  if (view != View::per_layer) return m_inputs;
+  if (m_forced_inputs.forced.empty()) {
+    // Not an MoE baseline, which follows some subject's routing: an export must not depend on one.
+    const Outputs exact = m_test.model.moe ? run_oracle(m_inputs, {}) : baseline(View::end_to_end).exact();
+    const std::string ends = fmt::format(
+        R"(^(layers\.\d+\.input|d\.layers\.\d+\.output|layers\.{}\.output)$)", m_test.model.layers() - 1);
+    m_forced_inputs = m_inputs;
+    for (const auto& [name, tensor] : exact.tensors) {
+      if (name.ends_with("put") && matches_regex(ends, name))
+        m_forced_inputs.forced[name] = tensor.to(at::kFloat);
+    }
+  }
+  return m_forced_inputs;
+}
+
+const NamedTensors& Truth::redrawn() {
+  if (m_redrawn.empty()) m_redrawn = draw_inputs(m_test, m_device, 1).tensors;
+  return m_redrawn;
+}
+
+Outputs Truth::run_oracle(const Inputs& inputs, const references::Routing& routing) const {
+  Job job = Job::reference(m_test, inputs, {});
+  job.routing = routing;
+  Outputs exact = run_level(job);
+  require_finite(exact, "oracle");
+  return exact;
+}
+
+Baseline& Truth::baseline(View view, const references::Routing& routing) {
+  std::unique_ptr<Baseline>& baseline = m_baselines[view];
+  if (baseline && (!m_test.model.moe || is_same_routing(baseline->exact().routing, routing)))
+    return *baseline;
+  baseline.reset();
+  const Inputs& given = inputs(view);
+  const bool is_known = view != View::end_to_end && !m_test.model.moe;
+  Outputs exact = is_known ? this->baseline(View::end_to_end).exact() : run_oracle(given, routing);
+  auto yardstick = [this, &given, replayed = exact.routing](const references::Precision& precision) {
+    Job job = Job::reference(m_test, given, precision);
+    job.routing = replayed;
+    Outputs rounded = run_level(job);
+    require_finite(rounded, "yardstick");
+    return rounded;
+  };
+  const Dtype dtype = view == View::full_precision ? Dtype::fp32 : m_test.dtype;
+  baseline = std::make_unique<Baseline>(m_test, dtype, std::move(exact), std::move(yardstick));
+  return *baseline;
+}
+
+Truth& TruthCache::find(const Case& test, at::Device device) {
+  const std::string key = truth_key(test) + device.str();
+  if (m_truth && key == m_truth_key) return *m_truth;
+  m_truth.reset();
+  if (std::string weights = weights_key(test) + device.str(); weights != m_weights_key) {
+    m_weights_key.clear();
+    m_weights.clear();
+    m_weights = load_weights(test, device);
+    m_weights_key = std::move(weights);
+  }
+  m_truth = std::make_unique<Truth>(test, m_weights, device);
+  m_truth_key = key;
+  return *m_truth;
+}
+
+}  // namespace gdncheck

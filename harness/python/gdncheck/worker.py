@@ -1,0 +1,150 @@
+"""Serves one subject to gdncheck: JSON lines on a socket, and tensors in safetensors files."""
+
+import ctypes
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from safetensors.torch import load_file, save_file
+
+from gdncheck.calls import run_op
+from gdncheck.declaration import Call, Declaration, Unsupported, declaration_of
+from gdncheck.memory import poisoned
+from gdncheck.models import run_model
+
+_PR_SET_PDEATHSIG = 1
+
+Functions = list[Callable[..., Any]]
+
+
+def _load_file(path: Path, name: str) -> Functions:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    sys.path.insert(0, str(path.resolve().parent))
+    # A file named like a library that is already loaded must not replace it.
+    module_name = f"gdncheck_subject_{path.stem}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path} is not a Python file")
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    found = getattr(module, name)
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
+def _load(subject_name: str) -> Functions:
+    """A subject is one function, or a list of them for different levels."""
+    if not subject_name.startswith("python:"):
+        return importlib.import_module(f"gdncheck.subjects.{subject_name.replace('-', '_')}").FUNCTIONS
+    path, _, name = subject_name.removeprefix("python:").rpartition(":")
+    if not path or not name:
+        raise ValueError("write it as python:FILE:FUNCTION")
+    return _load_file(Path(path).expanduser(), name)
+
+
+def _choose_device(declared: Declaration) -> torch.device:
+    if declared.device == "cpu" or not torch.cuda.is_available():
+        if declared.device == "cuda":
+            raise RuntimeError("it needs a GPU, and this torch finds none")
+        return torch.device("cpu")
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def _join_ranks(device: torch.device) -> None:
+    """Even a single rank gets a process group, so that a model needs no second code path."""
+    if dist.is_initialized():
+        return
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    ranks = int(os.environ["WORLD_SIZE"]) if dist.is_torchelastic_launched() else 1
+    if ranks == 1:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    else:  # NCCL refuses ranks that share a GPU
+        dist.init_process_group(
+            "nccl" if device.type == "cuda" and torch.cuda.device_count() >= ranks else "gloo"
+        )
+
+
+class Server:
+    def __init__(self, subject_name: str) -> None:
+        self._name = subject_name
+
+    @cached_property
+    def _functions(self) -> Functions:
+        return _load(self._name)
+
+    def _function_for(self, call: Call) -> Callable[..., Any]:
+        suited = (
+            function for function in self._functions if call["level"] in declaration_of(function).levels
+        )
+        return next(suited, self._functions[0])
+
+    def describe(self) -> dict[str, Any]:
+        versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        for declared in map(declaration_of, self._functions):
+            if _choose_device(declared).type == "cuda":
+                versions["cudnn"] = str(torch.backends.cudnn.version())
+            for library in declared.libraries:
+                installed = next(iter(importlib.metadata.distributions(name=library)), None)
+                versions[library] = installed.version if installed else "absent"
+        return {"versions": {f"subject.{name}": version for name, version in versions.items()}}
+
+    def support(self, call: Call) -> dict[str, Any]:
+        declared = declaration_of(self._function_for(call))
+        return {"refusal": declared.refusal(call), "backward": declared.backward}
+
+    def run(self, call: Call, folder: str, checkpoint: str, fill: int) -> dict[str, Any]:
+        function = self._function_for(call)
+        declared = declaration_of(function)
+        device = _choose_device(declared)
+        inputs = {
+            name: x.to(device, copy=True) for name, x in load_file(f"{folder}/inputs.safetensors").items()
+        }
+        with poisoned(device, fill):
+            if checkpoint:
+                _join_ranks(device)
+                outputs = run_model(function, Path(checkpoint), call, inputs)
+            else:
+                outputs = run_op(function, declared, call, inputs)
+        save_file(
+            {
+                name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+                for name, x in outputs.items()
+            },
+            f"{folder}/outputs.{dist.get_rank() if checkpoint else 0}.safetensors",
+        )
+        paths = [f"{call['level']}: {self._name} on {device.type}"]
+        return {"paths": paths + ([f"attention: {call['attention']}"] if call["attention"] else [])}
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return getattr(self, request.pop("command"))(**request)
+        except Unsupported as reason:
+            return {"unsupported": str(reason)}
+        except Exception as error:
+            traceback.print_exc()
+            # An error on the GPU may have broken its context.
+            return {"raised": f"{type(error).__name__}: {error}", "restart": torch.cuda.is_initialized()}
+
+
+def serve(subject_name: str, address: str) -> None:
+    # torchrun puts its ranks in sessions of their own, which no signal to our process group reaches.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    server = Server(subject_name)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        for line in connection.makefile("rb"):
+            connection.sendall(json.dumps(server.answer(json.loads(line))).encode() + b"\n")

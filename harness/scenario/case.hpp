@@ -1,0 +1,96 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+
+#include "harness/scenario/batch.hpp"
+#include "references/model/layout.hpp"
+
+namespace gdncheck {
+
+enum class Level : std::uint8_t { delta_rule, conv, attention, mixer, layer, model };
+inline constexpr std::array<std::string_view, 6> kLevelNames = {"delta_rule", "conv",  "attention",
+                                                                "mixer",      "layer", "model"};
+inline std::string_view name(Level level) { return kLevelNames.at(static_cast<std::size_t>(level)); }
+
+// The regimes that seeded inputs are drawn from. docs/scenarios.md says what each exposes.
+enum class Gates : std::uint8_t { mixed, none, weak, strong, wide, resets };
+enum class Keys : std::uint8_t { mixed, random, repeated };
+enum class Betas : std::uint8_t { mixed, extreme, large };
+enum class Logits : std::uint8_t { ordinary, peaked, negative };
+
+struct InputRegime {
+  Gates gates = Gates::mixed;
+  Keys keys = Keys::mixed;
+  Betas betas = Betas::mixed;
+  Logits logits = Logits::ordinary;
+  double magnitude = 1;  // of values, states and the conv's input
+};
+
+/// The arguments of a single op.
+struct OpOptions {
+  bool packed = true;    // false: equal sequences as the rows of a batch, without cu_seqlens
+  bool strided = false;  // inputs are slices of one wider tensor
+  std::optional<double> scale;
+  // delta_rule
+  bool initial_state = false;
+  bool final_state = false;
+  bool l2norm = true;
+  bool fused_gate = false;
+  bool fused_beta = false;
+  // conv
+  bool bias = false;
+  bool silu = true;
+  // attention
+  bool causal = true;
+};
+
+struct KnownFailure {
+  std::string reason;
+  std::string fault;  // empty: any failure
+};
+
+struct Expectation {
+  std::optional<std::string> raises;  // an RE2 expression
+  std::optional<KnownFailure> known_failure;
+};
+
+/// One point of a scenario's matrix.
+struct Case {
+  std::string name;
+  std::filesystem::path file;
+  std::string source;  // a scenario that holds this case alone, as JSON
+
+  Level level = Level::model;
+  references::ModelConfig model;
+  std::string model_name;
+  std::filesystem::path checkpoint;  // empty: seeded weights
+  Batch batch;
+  Dtype dtype = Dtype::bf16;
+  references::Layout layout;
+  std::string attention;  // empty: the subject's default
+  std::uint64_t seed = 0;
+  InputRegime inputs;
+  OpOptions op;
+  bool backward = true;
+  std::set<std::string> frozen;  // parameters, under HuggingFace's names
+
+  bool needs_gpu = false;
+  bool against_huggingface = false;
+  std::map<std::string, std::string> versions;  // of the libraries that the scenario speaks of
+  std::optional<double> timeout;                // seconds for each run of the subject
+  Expectation expect;
+
+  [[nodiscard]] bool has_layers() const { return level == Level::layer || level == Level::model; }
+  /// Whether the level runs a Gated DeltaNet's recurrence, its conv, or softmax attention.
+  [[nodiscard]] bool runs_delta_rule() const;
+  [[nodiscard]] bool runs_conv() const;
+  [[nodiscard]] bool runs_attention() const;
+};
+
+/// Such as "tp=2 sp cp=2".
+std::string describe(const references::Layout& layout);
+
+}  // namespace gdncheck

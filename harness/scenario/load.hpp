@@ -1,0 +1,19 @@
+#pragma once
+
+#include "harness/scenario/case.hpp"
+#include "harness/scenario/node.hpp"
+
+namespace gdncheck {
+
+/// One case for each point of the scenario's matrix, the last axis varying fastest. Throws BadInput.
+std::vector<Case> expand_scenario(const Json& scenario, const std::filesystem::path& file);
+
+/// The cases of these files, and of the *.json under these folders in name order. Throws BadInput, also when
+/// a path holds no scenario or two cases share a name.
+std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
+
+/// The cases whose name is, or matches, one of `patterns`; all of them if there is none. Throws BadInput if a
+/// pattern selects nothing.
+std::vector<Case> filter_cases(std::vector<Case> cases, const std::vector<std::string>& patterns);
+
+}  // namespace gdncheck

@@ -1,0 +1,58 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "harness/common/errors.hpp"
+#include "harness/common/text.hpp"
+#include "harness/faults/injection.hpp"
+#include "harness/ops/ops.hpp"
+#include "harness/subjects/native.hpp"
+#include "harness/subjects/python.hpp"
+
+namespace gdncheck {
+namespace {
+
+/// Each is a module of gdncheck.subjects.
+const std::vector<std::string> kAdapters = {"hf",         "hf-unpacked", "fla",  "flash-qla",
+                                            "flashinfer", "megatron",    "torch"};
+
+std::vector<std::string> split_faults(const std::string& list) {
+  std::vector<std::string> faults;
+  std::istringstream stream(list);
+  for (std::string id; std::getline(stream, id, '+');) {
+    if (std::ranges::count(injectable_fault_ids(), id) == 0) {
+      throw BadInput(fmt::format("--subject: \"{}\" is no fault that can be injected. {}", id,
+                                 suggest(id, injectable_fault_ids())));
+    }
+    faults.push_back(id);
+  }
+  return faults;
+}
+
+}  // namespace
+
+at::Device best_device() {
+  return ops::cuda_obstacle().empty() ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU);
+}
+
+std::string default_subject() { return best_device().is_cuda() ? "cuda" : "cpu"; }
+
+std::unique_ptr<Subject> make_subject(const std::string& name, const std::string& python) {
+  if (name.starts_with("python:") || std::ranges::count(kAdapters, name) > 0) {
+    return make_python_subject(name, python);
+  }
+  const std::string base = name.substr(0, name.find('+'));
+  const std::vector<std::string> faults = split_faults(name.substr(std::min(name.size(), base.size() + 1)));
+  if (base == "cpu") return make_native_subject(at::kCPU, faults);
+  if (base == "cuda") {
+    const std::string obstacle = ops::cuda_obstacle();
+    if (!obstacle.empty()) throw BadInput(fmt::format("--subject cuda cannot run here: {}", obstacle));
+    return make_native_subject(best_device(), faults);
+  }
+  std::vector<std::string> choices = {"cuda", "cpu", "python:FILE:FUNCTION"};
+  choices.insert(choices.end(), kAdapters.begin(), kAdapters.end());
+  throw BadInput(fmt::format("--subject: \"{}\" is unknown. {}", name, suggest(name, choices)));
+}
+
+}  // namespace gdncheck

@@ -1,0 +1,7 @@
+file(GLOB tests CONFIGURE_DEPENDS test_*.py)
+foreach(file ${tests})
+  cmake_path(GET file STEM stem)
+  string(REPLACE "test_" "cli." name ${stem})
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${file})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "GDNCHECK_PROGRAM=$<TARGET_FILE:gdncheck>;OMP_NUM_THREADS=1")
+endforeach()
