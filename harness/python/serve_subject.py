@@ -1,4 +1,4 @@
-"""What gdncheck starts in the subject's interpreter. Being run by its path, it finds the package beside it."""
+"""What gdncheck starts in the subject's interpreter. Run by its path, it finds the package beside it."""
 
 import sys
 

@@ -73,7 +73,7 @@ class Batch:
         self.layers.attach(layers, first)
 
     def backward(self, result: torch.Tensor, rows: slice | torch.Tensor = slice(None)) -> None:
-        """Runs the case's backward pass, if it has one, from these rows' logits, or at level `layer` their output."""
+        """Runs the case's backward pass, if it has one, from these rows' logits or last layer's output."""
         if not self.needs_backward or not result.requires_grad:
             return
         if self.level == "layer":

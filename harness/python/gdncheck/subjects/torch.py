@@ -1,4 +1,4 @@
-"""PyTorch's own attention backends, through its public interface, for testing an upgrade of torch or cuDNN."""
+"""PyTorch's own attention backends for testing an upgrade of torch or cuDNN."""
 
 from itertools import pairwise
 
