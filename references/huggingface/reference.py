@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 Tensors = dict[str, torch.Tensor]
 
 
-def load_model(folder: Path) -> torch.nn.Module:
+def load_model(folder: Path) -> transformers.PreTrainedModel:
     architecture = transformers.AutoConfig.from_pretrained(folder).architectures[0]
     model, report = getattr(transformers, architecture).from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
@@ -43,7 +43,7 @@ def visual_inputs(config: transformers.PreTrainedConfig, tokens: torch.Tensor, b
     }
 
 
-def run(model: torch.nn.Module, batch: Tensors) -> Tensors:
+def run(model: transformers.PreTrainedModel, batch: Tensors) -> Tensors:
     logits = []
     for begin, end in pairwise(batch["offsets"].tolist()):
         tokens = batch["tokens"][None, begin:end]

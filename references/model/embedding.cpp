@@ -50,11 +50,11 @@ at::Tensor Embedding::with_images(const at::Tensor& text, const VisionConfig& vi
   return text.index_copy(0, rows, features.index_select(0, feature_of_row.index_select(0, rows)));
 }
 
-std::vector<ShardGradient> Embedding::vision_gradients() const {
-  return tower_ ? tower_->gradients() : std::vector<ShardGradient>();
+std::vector<Shard> Embedding::vision_gradients() const {
+  return tower_ ? tower_->gradients() : std::vector<Shard>();
 }
 
-ShardGradient Embedding::table_gradient(at::Tensor tied) const {
+Shard Embedding::table_gradient(at::Tensor tied) const {
   if (!used_.grad().defined()) return {table_, tied};
   if (!tied.defined()) {
     tied =

@@ -13,9 +13,9 @@ class Embedding {
   [[nodiscard]] const at::Tensor& output() const { return output_; }
 
   /// After a backward pass from `output()`: the vision tower's gradients.
-  [[nodiscard]] std::vector<ShardGradient> vision_gradients() const;
+  [[nodiscard]] std::vector<Shard> vision_gradients() const;
   /// Likewise the table's, added in place to `tied` if that is defined. Undefined if the table is frozen.
-  [[nodiscard]] ShardGradient table_gradient(at::Tensor tied) const;
+  [[nodiscard]] Shard table_gradient(at::Tensor tied) const;
 
  private:
   [[nodiscard]] at::Tensor look_up(const at::Tensor& tokens);

@@ -53,8 +53,7 @@ class OutputLayer {
 
   /// Gives the gradient of the input.
   [[nodiscard]] at::Tensor backward(HeadOutputs& outputs) const {
-    if (trainable_)
-      outputs.table.gradient = at::empty(table_.sizes(), x_.options().dtype(kept_type(rank_.job)));
+    if (trainable_) outputs.table.value = at::empty(table_.sizes(), x_.options().dtype(kept_type(rank_.job)));
     const at::Tensor d_x = at::zeros(x_.sizes(), x_.options().dtype(p_.wide()));
     for (const Span block : blocks_) {
       const at::Tensor x = x_.detach().requires_grad_();
@@ -64,7 +63,7 @@ class OutputLayer {
       d_part.scatter_add_(1, column(block), p_.widen(elsewhere(block)) - 1);
       backpropagate({part}, {d_part.mul_(weights_).masked_fill_(weights_ == 0, 0)});
       d_x.add_(x.grad());
-      if (trainable_) outputs.table.gradient.narrow(0, block.start, block.length).copy_(rows.grad());
+      if (trainable_) outputs.table.value.narrow(0, block.start, block.length).copy_(rows.grad());
     }
     return d_x;
   }

@@ -9,8 +9,8 @@ struct HeadOutputs {
   // With labels:
   double loss = 0;
   at::Tensor d_input;
-  std::vector<ShardGradient> norm_gradients;
-  ShardGradient table;  // its gradient is undefined if it is frozen
+  std::vector<Shard> norm_gradients;
+  Shard table;  // its gradient is undefined if it is frozen
 };
 
 /// The final norm, the vocabulary-parallel output layer and the loss, with their backward pass. The

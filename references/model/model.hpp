@@ -45,6 +45,9 @@ struct ModelJob {
   Routing routing;
   std::set<std::string> frozen;  // HuggingFace's names
 
+  bool steps_optimizer = false;  // one step of `AdamW`, each rank on its own shards
+  bool exports_weights = false;  // the ranks save their shards, which are then joined again
+
   /// Bytes that autograd may hold for all layers at once. Past that, each is run again on the way back.
   double graph_budget = device.is_cuda() ? 16e9 : 1e9;
 
@@ -58,6 +61,16 @@ struct ModelJob {
 struct Replica {
   Coordinate holder;
   at::Tensor gradient;
+};
+
+/// What a communicator is told when the squares of the global gradient norm travel.
+inline constexpr std::string_view kGradientNorm = "gradient_norm";
+
+struct OptimizerStep {
+  double loss = 0;
+  std::vector<double> gradient_norms;  // as each rank has it
+  /// Master weights, by HuggingFace's names: the first holder's, and then any other holder's.
+  std::vector<NamedTensors> weights;
 };
 
 /// Everything is on the job's device, in the batch's token order. The oracle keeps logits in fp32, and
@@ -74,6 +87,9 @@ struct ModelOutputs {
   NamedTensors gradients;  // under HuggingFace's names; of replicated parameters, the first holder's
   std::map<std::string, std::vector<Replica>> replicas;  // by the same names; only where there are several
   std::map<std::string, std::vector<std::int64_t>> shard_shapes;  // by Megatron's names, on the first holder
+
+  std::optional<OptimizerStep> step;
+  NamedTensors exported_weights;  // by HuggingFace's names
 };
 
 /// Runs a job whose layout has one rank. harness/parallel runs the others.

@@ -1,9 +1,10 @@
 #include "references/model/rank_outputs.hpp"
 
 #include <algorithm>
-#include <tuple>
+#include <ranges>
 
 #include "references/aten.hpp"
+#include "references/model/training.hpp"
 
 namespace gdncheck::references {
 namespace {
@@ -49,22 +50,48 @@ void merge_fragments(const ModelJob& job, std::vector<RankOutputs>& ranks, Model
       outputs.routing[std::stoll(name.substr(kRoutingPrefix.size()))] = take(name);
     if (taps.contains(name)) outputs.tap_order.push_back(name);
   }
-  for (auto name = order.rbegin(); name != order.rend(); ++name) {
-    if (taps.contains("d." + *name)) outputs.tap_order.push_back("d." + *name);
+  for (const std::string& name : std::views::reverse(order)) {
+    if (taps.contains("d." + name)) outputs.tap_order.push_back("d." + name);
   }
 }
 
-void merge_gradients(const ModelJob& job, std::vector<RankOutputs>& ranks, ModelOutputs& outputs) {
-  // The shards of one tensor-parallel group make up one copy, which counts as its first rank's.
+/// Whole tensors, by holder. The shards of a tensor-parallel group make up one copy, which is its first
+/// rank's.
+std::vector<NamedTensors> join_shards(const ModelJob& job, std::vector<RankOutputs>& ranks,
+                                      std::vector<Shard> RankOutputs::*kind) {
   std::vector<NamedTensors> copies(ranks.size());
   for (int rank = 0; rank < job.layout.ranks(); ++rank) {
     const int first_of_group = rank - job.layout.coordinate(rank).tp;
-    for (ShardGradient& shard : ranks[rank].gradients) {
+    for (Shard& shard : ranks[rank].*kind) {
       const int holder = shard.placement.spread == Spread::sharded ? first_of_group : rank;
-      paste_shard(shard.placement, std::exchange(shard.gradient, {}).to(job.device), job.weights,
+      paste_shard(shard.placement, std::exchange(shard.value, {}).to(job.device), job.weights,
                   copies[holder]);
     }
   }
+  return copies;
+}
+
+OptimizerStep merge_step(const ModelJob& job, std::vector<RankOutputs>& ranks, double loss) {
+  OptimizerStep step{.loss = loss, .weights = join_shards(job, ranks, &RankOutputs::updated)};
+  for (const RankOutputs& rank : ranks) step.gradient_norms.push_back(rank.gradient_norm);
+  for (NamedTensors& copy : step.weights) {
+    std::erase_if(copy, [&](const auto& entry) { return job.frozen.contains(entry.first); });
+    if (&copy != &step.weights.front()) step.weights.front().merge(copy);
+  }
+  return step;
+}
+
+NamedTensors merge_export(const ModelJob& job, std::vector<RankOutputs>& ranks) {
+  for (RankOutputs& rank : ranks) {
+    for (Shard& shard : rank.saved) shard.value = restore_shard(shard);
+  }
+  NamedTensors weights;
+  for (NamedTensors& copy : join_shards(job, ranks, &RankOutputs::saved)) weights.merge(copy);
+  return weights;
+}
+
+void merge_gradients(const ModelJob& job, std::vector<RankOutputs>& ranks, ModelOutputs& outputs) {
+  const std::vector<NamedTensors> copies = join_shards(job, ranks, &RankOutputs::gradients);
   for (int rank = 0; rank < job.layout.ranks(); ++rank) {
     for (const auto& [name, gradient] : copies[rank]) {
       if (job.frozen.contains(name)) continue;
@@ -85,6 +112,8 @@ ModelOutputs merge_outputs(const ModelJob& job, std::vector<RankOutputs> ranks) 
   }
   merge_fragments(job, ranks, outputs);
   merge_gradients(job, ranks, outputs);
+  if (job.steps_optimizer) outputs.step = merge_step(job, ranks, outputs.loss);
+  outputs.exported_weights = merge_export(job, ranks);
   return outputs;
 }
 

@@ -20,15 +20,17 @@ inline constexpr const char* kOutput = "output";
 inline constexpr const char* kHiddenGradient = "d_hidden";
 inline constexpr std::string_view kRoutingPrefix = "routing.";
 
-struct ShardGradient {
+/// A rank's share of a parameter, or of its gradient.
+struct Shard {
   Placement placement;
-  at::Tensor gradient;
+  at::Tensor value;
 };
 
 struct RankOutputs {
   double loss = 0;  // over this rank's rows; 0 unless it is the first of its tensor-parallel group
   std::vector<Fragment> fragments;
-  std::vector<ShardGradient> gradients;
+  std::vector<Shard> gradients, updated, saved;
+  double gradient_norm = 0;
   std::map<std::string, std::vector<std::int64_t>> shard_shapes;
 };
 

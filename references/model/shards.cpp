@@ -23,8 +23,8 @@ Shards::Shards(const Rank& rank, std::vector<Placement> placements, std::string 
   for (const Placement& placement : placements_) leaves_[placement.name] = load(placement, rank.job);
 }
 
-std::vector<ShardGradient> Shards::gradients() const {
-  std::vector<ShardGradient> gradients;
+std::vector<Shard> Shards::gradients() const {
+  std::vector<Shard> gradients;
   for (const Placement& placement : placements_) {
     const at::Tensor& gradient = leaves_.at(placement.name).grad();
     if (gradient.defined()) gradients.push_back({placement, gradient});

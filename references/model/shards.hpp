@@ -14,7 +14,7 @@ class Shards {
   const at::Tensor& operator[](const std::string& name) const { return leaves_.at(prefix_ + name); }
 
   /// The gradients that a backward pass has left on this rank, before any sum over ranks.
-  [[nodiscard]] std::vector<ShardGradient> gradients() const;
+  [[nodiscard]] std::vector<Shard> gradients() const;
 
  private:
   std::vector<Placement> placements_;

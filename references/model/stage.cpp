@@ -5,6 +5,7 @@
 #include "references/model/head.hpp"
 #include "references/model/layer.hpp"
 #include "references/model/parameters.hpp"
+#include "references/model/training.hpp"
 
 namespace gdncheck::references {
 namespace {
@@ -42,7 +43,9 @@ class Stage {
     if (has_backward_) {
       for (std::int64_t layer = layers_.end() - 1; layer >= layers_.start; --layer) d = backward(layer, d);
       finish(d);
+      if (job_.steps_optimizer) step_optimizer(rank_, outputs_);
     }
+    if (job_.exports_weights) outputs_.saved = save_shards(rank_);
     return std::move(outputs_);
   }
 
@@ -94,13 +97,13 @@ class Stage {
     }
   }
 
-  void deliver(ShardGradient shard) {
-    if (!shard.gradient.defined()) return;
+  void deliver(Shard shard) {
+    if (!shard.value.defined()) return;
     const auto& [tp, cp, pp] = rank_.groups;
     const Spread spread = shard.placement.spread;
     const bool is_partial =
         spread == Spread::summed || (spread == Spread::summed_if_sequence && rank_.splits_sequence());
-    at::Tensor& gradient = shard.gradient;
+    at::Tensor& gradient = shard.value;
     if (tp.size > 1 && is_partial) gradient = tp.all_reduce(gradient, shard.placement.name);
     if (cp.size > 1) gradient = cp.all_reduce(gradient, shard.placement.name);
     gradient = job_.precision.is_exact() ? gradient.to(kept_type_) : settled(gradient);
@@ -115,8 +118,8 @@ class Stage {
     }
   }
 
-  void deliver(const std::vector<ShardGradient>& shards) {
-    for (const ShardGradient& shard : shards) deliver(shard);
+  void deliver(const std::vector<Shard>& shards) {
+    for (const Shard& shard : shards) deliver(shard);
   }
 
   at::Tensor first_input() {
@@ -201,8 +204,8 @@ class Stage {
   void finish(const at::Tensor& d_input) {
     if (!is_first()) {
       pp_.send(d_input, pp_.rank - 1, "d.pipeline");
-      if (!tied_.gradient.defined()) return;
-      pp_.send(tied_.gradient, 0, kOutputLayer);
+      if (!tied_.value.defined()) return;
+      pp_.send(tied_.value, 0, kOutputLayer);
       deliver({tied_.placement, pp_.receive(0, kWordEmbeddings)});
     } else if (embedding_) {
       finish_embedding(*embedding_, d_input);
@@ -215,10 +218,10 @@ class Stage {
   void finish_embedding(const Embedding& embedding, const at::Tensor& d_input) {
     backpropagate({embedding.output()}, {forced_or("d." + tap_name(0, "input"), d_input)});
     deliver(embedding.vision_gradients());
-    ShardGradient table = embedding.table_gradient(std::exchange(tied_.gradient, {}));
-    if (job_.config.tied_embeddings && !is_last() && table.gradient.defined()) {
-      table.gradient.add_(pp_.receive(pp_.size - 1, kOutputLayer));
-      pp_.send(table.gradient, pp_.size - 1, kWordEmbeddings);
+    Shard table = embedding.table_gradient(std::exchange(tied_.value, {}));
+    if (job_.config.tied_embeddings && !is_last() && table.value.defined()) {
+      table.value.add_(pp_.receive(pp_.size - 1, kOutputLayer));
+      pp_.send(table.value, pp_.size - 1, kWordEmbeddings);
     }
     deliver(std::move(table));
   }
@@ -233,7 +236,7 @@ class Stage {
 
   std::optional<Embedding> embedding_;
   std::vector<Step> steps_;
-  ShardGradient tied_;
+  Shard tied_;
   RankOutputs outputs_;
 };
 

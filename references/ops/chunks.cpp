@@ -2,6 +2,8 @@
 
 #include <ATen/ops/eye.h>
 
+#include <ranges>
+
 #include "references/aten.hpp"
 
 namespace gdncheck::references {
@@ -69,10 +71,10 @@ at::Tensor Chunks::retreat(const at::Tensor& d_o, const at::Tensor& d_u, const a
   const at::Tensor readers = precision_.round(in_.q * (from_start_ * scale_));
   const at::Tensor leaving = at::empty(states_.sizes(), states_.options());
   std::int64_t first = states_.size(0);
-  for (auto count = steps_.rbegin(); count != steps_.rend(); ++count) {
-    first -= *count;
-    const auto step = [&](const at::Tensor& x) { return x.narrow(0, first, *count); };
-    const at::Tensor carried = d_state.narrow(0, 0, *count);
+  for (const std::int64_t count : std::views::reverse(steps_)) {
+    first -= count;
+    const auto step = [&](const at::Tensor& x) { return x.narrow(0, first, count); };
+    const at::Tensor carried = d_state.narrow(0, 0, count);
     step(leaving).copy_(precision_.round(carried));
     const at::Tensor d = step(d_u).baddbmm_(step(decayed_keys_), step(leaving));
     if (!precision_.is_exact()) d.copy_(precision_.round(d));

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "references/aten.hpp"
 #include "references/ops/chunk_plan.hpp"
@@ -64,8 +65,8 @@ class Sweep {
     }
     entering.push_back(state);
     const at::Tensor d_state = stateful ? load_states(task_.d_final_state, bundle) : at::Tensor();
-    for (auto slab = bundle.slabs.rbegin(); slab != bundle.slabs.rend(); ++slab) {
-      differentiate(*slab, entering.back(), d_state);
+    for (const Slab& slab : std::views::reverse(bundle.slabs)) {
+      differentiate(slab, entering.back(), d_state);
       entering.pop_back();
     }
     store_states(results.result.final_state, bundle, state);
