@@ -21,14 +21,14 @@ __global__ void sum_parts_kernel(const float* partials, std::int64_t parts, Sums
   float total = 0;
   if (column < columns) {
 #pragma unroll 8
-    for (std::int64_t part = threadIdx.y; part < parts; part += summing_rows) {
+    for (std::int64_t part = threadIdx.y; part < parts; part += blockDim.y) {
       total += partials[part * columns + column];
     }
   }
   subtotals[threadIdx.y][threadIdx.x] = total;
   __syncthreads();
   if (threadIdx.y != 0 || column >= columns) return;
-  for (int row = 1; row < summing_rows; ++row) total += subtotals[row][threadIdx.x];
+  for (int row = 1; row < blockDim.y; ++row) total += subtotals[row][threadIdx.x];
   float* const sums = column < first.columns ? first.data : second.data;
   if (sums != nullptr) sums[column < first.columns ? column : column - first.columns] = total;
 }
@@ -45,7 +45,8 @@ const bool* flag_malformed_offsets(const Packing& packing, void* scratch, Stream
 
 void sum_parts(const float* partials, std::int64_t parts, Sums first, Sums second, Stream stream) {
   const std::int64_t columns = first.columns + second.columns;
-  sum_parts_kernel<<<ceil_div(columns, summed_columns), dim3(summed_columns, summing_rows), 0, stream>>>(
+  const int rows = parts > 512 ? summing_rows : 4;
+  sum_parts_kernel<<<ceil_div(columns, summed_columns), dim3(summed_columns, rows), 0, stream>>>(
       partials, parts, first, second);
   check_launch("sum_parts");
 }

@@ -84,6 +84,14 @@ GDNCHECK_PORTABLE float load(const void* data, DType dtype, std::int64_t index) 
   return to_float(static_cast<const BFloat16*>(data)[index]);
 }
 
+/// Calls `function` with `data` as a pointer to its type. One branch around many loads lets them overlap.
+template <class Function>
+GDNCHECK_PORTABLE void with_elements(const void* data, DType dtype, Function function) {
+  if (dtype == DType::f32) function(static_cast<const float*>(data));
+  if (dtype == DType::f16) function(static_cast<const Half*>(data));
+  if (dtype == DType::bf16) function(static_cast<const BFloat16*>(data));
+}
+
 GDNCHECK_PORTABLE void store(void* data, DType dtype, std::int64_t index, float value) {
   if (dtype == DType::f32) {
     static_cast<float*>(data)[index] = value;

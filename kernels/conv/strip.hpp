@@ -25,12 +25,13 @@ template <class Element, int Taps, int Lanes, template <class, int, int> class S
 class ConvStrip {
  public:
   GDNCHECK_PORTABLE ConvStrip(const ConvInputs& in, int channel) : in_(in), channel_(channel) {
-    for_lanes([&](int lane) {
-      bias_[lane] = in.bias == nullptr ? 0.0F : load(in.bias, in.weight_dtype, channel + lane);
-    });
-    for_taps([&](int tap) {
+    with_elements(in.weight, in.weight_dtype, [&]<class Weight>(const Weight* weight) {
+      for_taps([&](int tap) {
+        for_lanes([&](int lane) { weights_[tap][lane] = to_float(weight[weight_index(tap, lane)]); });
+      });
+      if (in.bias == nullptr) return;
       for_lanes(
-          [&](int lane) { weights_[tap][lane] = load(in.weight, in.weight_dtype, weight_index(tap, lane)); });
+          [&](int lane) { bias_[lane] = to_float(static_cast<const Weight*>(in.bias)[channel + lane]); });
     });
   }
 
@@ -95,11 +96,15 @@ class ConvStrip {
         finish_oldest();
       }
     });
-    for_taps([&](int tap) {
-      for_lanes([&](int lane) { partial[weight_index(tap, lane)] = d_weights[tap][lane]; });
+    for_lanes([&](int lane) {
+      if constexpr (Taps == 4) {
+        Pack<float, 4>::write(partial + weight_index(0, lane), {d_weights[0][lane], d_weights[1][lane],
+                                                                d_weights[2][lane], d_weights[3][lane]});
+      } else {
+        for_taps([&](int tap) { partial[weight_index(tap, lane)] = d_weights[tap][lane]; });
+      }
     });
-    for_lanes(
-        [&](int lane) { partial[std::int64_t{in_.channels} * in_.width + channel_ + lane] = d_bias[lane]; });
+    Pack<float, Lanes>::write(partial + std::int64_t{in_.channels} * in_.width + channel_, d_bias);
   }
 
   GDNCHECK_PORTABLE void fill(std::int64_t first, std::int64_t last, OutputRows rows, float value) const {

@@ -35,7 +35,7 @@ __device__ void sum_down(Floats<Count>& values) {
   }
 }
 
-template <int Rows, int Lanes>
+template <class Element, int Rows, int Lanes>
 __global__ void __launch_bounds__(threads)
     step_kernel(const __grid_constant__ DeltaRuleInputs in, const __grid_constant__ DeltaRuleStep step,
                 int blocks_across) {
@@ -61,18 +61,25 @@ __global__ void __launch_bounds__(threads)
   }
   __shared__ float2 queries_and_keys[Rows * threads_down];
   const int key_column = head / (in.value_heads / in.key_heads) * in.key_dim;
-  for (int row = threadIdx.x; row < Rows * threads_down; row += threads) {
-    queries_and_keys[row] = row < in.key_dim ? float2{load(in.q, in.dtype, token, key_column + row),
-                                                      load(in.k, in.dtype, token, key_column + row)}
-                                             : float2{};
-  }
-  Floats<Lanes> update{};
+  Floats<Lanes> update;
 #pragma unroll
-  for (int lane = 0; lane < Lanes; ++lane) {
-    if (inside) update[lane] = load(in.v, in.dtype, token, value_column + lane);
+  for (int lane = 0; lane < Lanes; ++lane)
+    update[lane] = to_float(row_of<Element>(in.v, token)[inside ? value_column + lane : 0]);
+  const Element* const queries = row_of<Element>(in.q, token) + key_column;
+  const Element* const keys = row_of<Element>(in.k, token) + key_column;
+  // Different warps wait for the gates and for the keys.
+  __shared__ float decay, beta;
+  if (threadIdx.x == 0) decay = expf(log_decay_at(in, token, head));
+  if (threadIdx.x == 32) beta = beta_at(in, token, head);
+  if (threadIdx.x >= 64) {
+#pragma unroll
+    for (int pass = 0; pass < Rows * threads_down / 64; ++pass) {
+      const int row = pass * 64 + threadIdx.x % 64;
+      const int readable = min(row, in.key_dim - 1);
+      const float2 pair{to_float(queries[readable]), to_float(keys[readable])};
+      queries_and_keys[row] = row < in.key_dim ? pair : float2{};
+    }
   }
-  const float decay = expf(log_decay_at(in, token, head));
-  const float beta = beta_at(in, token, head);
   __syncthreads();
 
   enum { read_by_q = 0, read_by_k = Lanes, qq = 2 * Lanes, kk, qk, sum_count };
@@ -118,10 +125,13 @@ void delta_rule_step(const DeltaRuleInputs& in, const DeltaRuleStep& step, Strea
   constexpr int usual_rows = 128 / threads_down;
   constexpr int most_rows = 256 / threads_down;
   const bool wide = rows_are_aligned<float>(OutputRows{step.states, in.value_dim}, 16);
-  const auto wide_kernel = in.key_dim <= 128 ? step_kernel<usual_rows, 4> : step_kernel<most_rows, 4>;
-  const auto kernel = wide ? wide_kernel : step_kernel<most_rows, 1>;
   const std::int64_t across = ceil_div(in.value_dim, threads_across * (wide ? 4 : 1));
-  kernel<<<in.packing.tokens * in.value_heads * across, threads, 0, stream>>>(in, step, across);
+  with_element_type(in.dtype, [&]<class Element>(Element) {
+    const auto wide_kernel =
+        in.key_dim <= 128 ? step_kernel<Element, usual_rows, 4> : step_kernel<Element, most_rows, 4>;
+    const auto kernel = wide ? wide_kernel : step_kernel<Element, most_rows, 1>;
+    kernel<<<in.packing.tokens * in.value_heads * across, threads, 0, stream>>>(in, step, across);
+  });
   check_launch("the delta rule's decode step");
 }
 

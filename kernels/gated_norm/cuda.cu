@@ -56,11 +56,11 @@ class Cursor {
   __device__ bool active() const { return token_ < in_.tokens && column_ < in_.dim; }
 
   __device__ Values weight() const {
-    Values values;
+    Values values{};
+    with_elements(in_.weight, in_.weight_dtype, [&](const auto* weight) {
 #pragma unroll
-    for (int i = 0; i < lanes; ++i) {
-      values[i] = column_ + i < in_.dim ? load(in_.weight, in_.weight_dtype, column_ + i) : 0;
-    }
+      for (int i = 0; i < lanes; ++i) values[i] = to_float(weight[min(column_ + i, in_.dim - 1)]);
+    });
     return values;
   }
 
