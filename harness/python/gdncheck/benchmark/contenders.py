@@ -37,6 +37,8 @@ def _fla(work: Workload, x: Tensors, **options: object) -> torch.Tensor:
 
 
 def _flash_qla(work: Workload, x: Tensors) -> torch.Tensor:
+    # Its l2norm goes through torch.compile, which would give up after a few shapes.
+    importlib.import_module("torch._dynamo").config.recompile_limit = 100
     return _like_fla(importlib.import_module("flash_qla").chunk_gated_delta_rule, work, x)
 
 
