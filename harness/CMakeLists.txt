@@ -6,7 +6,7 @@ find_library(RE2_LIBRARY re2 REQUIRED)
 
 # What needs no LibTorch: scenarios, the fault catalogue's texts, and running workers.
 file(GLOB front_sources CONFIGURE_DEPENDS common/*.cpp process/*.cpp scenario/*.cpp runner/*.cpp shrink/*.cpp
-     selftest/*.cpp faults/catalogue.cpp)
+     selftest/*.cpp faults/catalogue.cpp mpi/*.cpp)
 add_library(gdncheck_front STATIC ${front_sources})
 target_include_directories(gdncheck_front SYSTEM PUBLIC ${RE2_INCLUDE_DIR})
 target_link_libraries(gdncheck_front PUBLIC gdncheck_config gdncheck_reports ${RE2_LIBRARY} Threads::Threads)
@@ -14,7 +14,7 @@ set_property(SOURCE runner/worker_client.cpp PROPERTY COMPILE_DEFINITIONS GDNCHE
 
 # All that touches tensors.
 file(GLOB engine_sources CONFIGURE_DEPENDS inputs/*.cpp levels/*.cpp measure/*.cpp subjects/*.cpp checks/*.cpp
-     faults/*.cpp diagnosis/*.cpp worker/*.cpp)
+     faults/*.cpp diagnosis/*.cpp worker/*.cpp weights/*.cpp mpi/ranks/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/(faults/catalogue|worker/main)\\.cpp$")
 add_library(gdncheck_engine STATIC ${engine_sources})
 target_link_libraries(gdncheck_engine PUBLIC gdncheck_front gdncheck_parallel gdncheck_ops ${CMAKE_DL_LIBS})
@@ -26,6 +26,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(gdncheck ${cli_sources})
 target_link_libraries(gdncheck PRIVATE gdncheck_front CLI11::CLI11)
 add_dependencies(gdncheck gdncheck-worker)
+add_subdirectory(mpi/relay)
 set_property(SOURCE cli/main.cpp worker/environment.cpp PROPERTY COMPILE_DEFINITIONS
                                                                  GDNCHECK_VERSION="${PROJECT_VERSION}")
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <sstream>
 
+#include "reports/backends.hpp"
+
 namespace gdncheck::reports {
 namespace {
 
@@ -92,6 +94,7 @@ std::string terminal_summary(const RunResult& run) {
     if (!counts.empty()) out += fmt::format("{}, by number of cases:\n", title);
     for (const auto& [text, count] : counts) out += fmt::format("  {:>5}  {}\n", count, printable(text));
   };
+  out += terminal_backend_matrix(run);
   list("Code paths that ran", paths);
   list("Checks that did not run", skipped_checks);
 

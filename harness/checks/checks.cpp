@@ -15,7 +15,8 @@ constexpr std::array kChecks = {
     Check{"replicas", check_replicas},       Check{"layers", check_layers},
     Check{"repeat", check_repeat},  // before the exact checks, which need to know whether it held
     Check{"isolation", check_isolation},     Check{"causality", check_causality},
-    Check{"huggingface", check_huggingface},
+    Check{"huggingface", check_huggingface}, Check{"round_trip", check_round_trip},
+    Check{"optimizer", check_optimizer},     Check{"decode", check_decode},
 };
 
 }  // namespace

@@ -22,6 +22,9 @@ Verdict check_repeat(Examination& exam);
 Verdict check_isolation(Examination& exam);
 Verdict check_causality(Examination& exam);
 Verdict check_huggingface(Examination& exam);
+Verdict check_round_trip(Examination& exam);
+Verdict check_optimizer(Examination& exam);
+Verdict check_decode(Examination& exam);
 
 /// Runs every check in turn, adding to `results` as it goes, so that a crash loses none that finished.
 void run_checks(Examination& exam, std::vector<reports::CheckResult>& results);

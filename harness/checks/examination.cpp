@@ -29,7 +29,10 @@ void require_routing(const Case& test, references::Routing& routing, std::vector
 Examination::Examination(const Case& test, Subject& subject, Truth& truth, const Surroundings& surroundings)
     : test(test), subject(subject), truth(truth), surroundings(surroundings) {
   surroundings.announce("subject", true);
-  outputs = subject.run({.test = test, .inputs = as_told(test, truth.inputs())});
+  Trial trial{.test = test, .inputs = as_told(test, truth.inputs())};
+  trial.inputs.errand = {.steps_optimizer = test.lifecycle.optimizer_step,
+                         .exports_weights = test.lifecycle.round_trip};
+  outputs = subject.run(trial);
   surroundings.announce("references", false);
   require_routing(test, outputs.routing, defects);
   for (std::string& defect : remove_defects(outputs)) defects.push_back(std::move(defect));

@@ -46,5 +46,6 @@ using Action = std::function<ExitStatus()>;
 Action run_command(Arguments& arguments);
 Action export_command(Arguments& arguments);
 Action judge_command(Arguments& arguments);
+Action compare_command(Arguments& arguments);
 
 }  // namespace gdncheck

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "harness/cli/command.hpp"
+#include "harness/mpi/link.hpp"
 #include "harness/process/interrupt.hpp"
 #include "harness/runner/worker_client.hpp"
 #include "reports/terminal.hpp"
@@ -21,9 +22,11 @@ constexpr std::array kCommands = {
     Command{"run", "Run scenarios on a subject, and judge it against the references", run_command},
     Command{"export", "Write a scenario's inputs and expected outputs, to be run anywhere", export_command},
     Command{"judge", "Grade the outputs that were written into an export", judge_command},
+    Command{"compare", "Compare two checkpoints, tensor by tensor", compare_command},
 };
 
 ExitStatus dispatch(int argc, char** argv) {
+  mpi::become_relay_under_mpirun(argv);
   CLI::App app("Conformance checks and debugging for Gated DeltaNet models", "gdncheck");
   app.set_version_flag("--version", GDNCHECK_VERSION);
   app.require_subcommand(1);

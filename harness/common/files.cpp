@@ -36,6 +36,14 @@ std::string read_file(const fs::path& file, std::uintmax_t limit) {
   return contents;
 }
 
+std::string read_tail(const std::filesystem::path& log) {
+  constexpr std::uintmax_t kBytes = 16 << 10;
+  std::ifstream stream(log, std::ios::binary);
+  const std::uintmax_t size = std::filesystem::file_size(log);
+  stream.seekg(static_cast<std::streamoff>(size - std::min(size, kBytes)));
+  return {std::istreambuf_iterator<char>(stream), {}};
+}
+
 void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);

@@ -10,6 +10,9 @@ namespace gdncheck {
 /// Throws BadInput if the file is unreadable or longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& file, std::uintmax_t limit);
 
+/// The last few kilobytes of a log.
+std::string read_tail(const std::filesystem::path& log);
+
 /// Creates the folder and its parents, or throws BadInput.
 void make_folder(const std::filesystem::path& folder);
 

@@ -12,6 +12,9 @@ namespace gdncheck {
 std::vector<reports::Finding> diagnose(Examination& exam, const std::vector<reports::CheckResult>& checks,
                                        FaultSet& suspects);
 
+/// The cause of a failed decode, optimizer step or export, if one is known.
+std::vector<reports::Finding> blame_lifecycle(Examination& exam, const reports::CheckResult& failed);
+
 /// The pattern of an error that no fault explains, in words.
 std::string describe_pattern(Examination& exam, const Evidence& evidence);
 

@@ -7,8 +7,9 @@ namespace gdncheck {
 const std::vector<Injection>& injections() {
   static const std::vector<Injection> kAll = [] {
     std::vector<Injection> all;
-    for (const auto family : {boundary_injections, state_injections, gate_injections, attention_injections,
-                              convention_injections, parallel_injections, numeric_injections}) {
+    for (const auto family :
+         {boundary_injections, state_injections, gate_injections, attention_injections, convention_injections,
+          parallel_injections, numeric_injections, lifecycle_injections}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

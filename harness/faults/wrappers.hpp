@@ -19,6 +19,7 @@ std::vector<Injection> attention_injections();
 std::vector<Injection> convention_injections();
 std::vector<Injection> parallel_injections();
 std::vector<Injection> numeric_injections();
+std::vector<Injection> lifecycle_injections();
 
 inline constexpr std::int64_t kChunk = 64;
 

@@ -1,12 +1,21 @@
 #pragma once
 
 #include "harness/common/aten.hpp"
-#include "harness/parallel/ranks.hpp"
+#include "harness/parallel/decoding.hpp"
 #include "harness/scenario/case.hpp"
 
 // A level turns named inputs into named outputs. Nothing downstream needs to know which level it was.
 // The gradient of a tensor, and the cotangent of an output, are named "d." + its name.
 namespace gdncheck {
+
+/// What a subject's model is asked for besides its forward and backward pass, or for decoding instead of
+/// them.
+struct Errand {
+  bool steps_optimizer = false;
+  bool exports_weights = false;
+  std::optional<Decoding> decoding;
+  references::Routing routing;  // for decoding to replay
+};
 
 struct Inputs {
   NamedTensors tensors;
@@ -15,6 +24,7 @@ struct Inputs {
   Offsets offsets;
   Offsets conv_offsets;       // empty: `offsets`
   Offsets attention_offsets;  // empty: `offsets`
+  Errand errand;
 };
 
 struct Outputs {
@@ -24,7 +34,8 @@ struct Outputs {
   std::map<std::string, std::vector<references::Replica>> replicas;  // by HuggingFace's names
   std::map<std::string, std::vector<std::int64_t>> shard_shapes;     // by Megatron's names
   NamedTensors exported_weights;                                     // by HuggingFace's names
-  std::set<std::string> paths;                                       // the subject's code paths that ran
+  std::optional<references::OptimizerStep> step;
+  std::set<std::string> paths;  // the subject's code paths that ran
   NamedTensors
       cancelling_terms;  // the oracle's: for some gradients, the size of what usually cancels in them
 
@@ -44,6 +55,8 @@ struct Job {
   references::Routing routing;  // to replay
   std::vector<RankHook> rank_hooks;
   bool has_reference_ops = false;  // unchanged ones, so that a leaner way to the same numbers may be taken
+  /// Optional: runs the model's ranks in other processes, which apply the hooks themselves.
+  std::function<references::ModelOutputs(const references::ModelJob&)> run_elsewhere;
 
   /// The equations in `precision`, unsharded.
   static Job reference(const Case& test, const Inputs& inputs, const references::Precision& precision);

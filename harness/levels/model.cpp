@@ -85,11 +85,28 @@ NamedTensors draw(const Case& test, const Seeded& seeded) {
   return inputs;
 }
 
+RankHook all_hooks(const Job& job) {
+  return [&job](auto&&... rank) {
+    for (const RankHook& hook : job.rank_hooks) hook(rank...);
+  };
+}
+
+Outputs decode(const Job& job, const Decoding& decoding) {
+  references::ModelJob model = model_job(job);
+  model.routing = job.inputs.errand.routing;
+  Outputs outputs;
+  outputs.add("logits", decode_logits(model, decoding, all_hooks(job)));
+  return outputs;
+}
+
 Outputs run(const Job& job) {
+  if (job.inputs.errand.decoding) return decode(job, *job.inputs.errand.decoding);
   references::ModelOutputs model = run_ranks(job, model_job(job));
   Outputs outputs{.routing = std::move(model.routing),
                   .replicas = std::move(model.replicas),
-                  .shard_shapes = std::move(model.shard_shapes)};
+                  .shard_shapes = std::move(model.shard_shapes),
+                  .exported_weights = std::move(model.exported_weights),
+                  .step = std::move(model.step)};
   const auto add_taps = [&](bool backward) {
     for (const std::string& name : model.tap_order) {
       if (name.starts_with("d.") == backward) outputs.add(name, model.taps.at(name));
@@ -144,14 +161,13 @@ references::ModelJob model_job(const Job& job) {
           .taps = is_large ? references::Taps::layers : references::Taps::stages,
           .forced = job.inputs.forced,
           .routing = job.routing,
-          .frozen = test.frozen};
+          .frozen = test.frozen,
+          .steps_optimizer = job.inputs.errand.steps_optimizer,
+          .exports_weights = job.inputs.errand.exports_weights};
 }
 
 references::ModelOutputs run_ranks(const Job& job, const references::ModelJob& model) {
-  if (model.layout.ranks() == 1 && job.rank_hooks.empty()) return references::run_model(model);
-  return run_sharded(model, [&](auto&&... rank) {
-    for (const RankHook& hook : job.rank_hooks) hook(rank...);
-  });
+  return job.run_elsewhere ? job.run_elsewhere(model) : run_sharded(model, all_hooks(job));
 }
 
 const LevelDriver kModelLevel = {draw, run};

@@ -31,7 +31,7 @@ void require_finite(const Outputs& outputs, std::string_view who) {
 std::string truth_key(const Case& test) {
   Json scenario = standalone_scenario(test);
   for (const char* key : {"name", "description", "attention", "needs_gpu", "against_huggingface", "versions",
-                          "timeout", "expect"}) {
+                          "timeout", "expect", "round_trip", "optimizer_step", "decode"}) {
     scenario.erase(key);
   }
   if (test.has_layers()) scenario.erase("parallel");

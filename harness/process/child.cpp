@@ -36,6 +36,13 @@ std::vector<std::string> environment_with(const std::vector<std::string>& settin
   return all;
 }
 
+/// WNOWAIT leaves the child unreaped, so its id cannot be reused before the destructor signals it.
+std::optional<siginfo_t> peek_at_end(pid_t id) {
+  siginfo_t info{};
+  if (waitid(P_PID, id, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return std::nullopt;
+  return info;
+}
+
 }  // namespace
 
 Child::Child(const Launch& launch) : m_own_group(launch.own_group) {
@@ -67,10 +74,15 @@ Child::~Child() {
   waitpid(m_id, nullptr, 0);
 }
 
+std::optional<int> Child::exit_status() {
+  const std::optional<siginfo_t> end = peek_at_end(m_id);
+  return end && end->si_code == CLD_EXITED ? std::optional(end->si_status) : std::nullopt;
+}
+
 std::optional<std::string> Child::ending() {
-  // WNOWAIT leaves the child unreaped, so its id cannot be reused before the destructor signals it.
-  siginfo_t info{};
-  if (waitid(P_PID, m_id, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return std::nullopt;
+  const std::optional<siginfo_t> end = peek_at_end(m_id);
+  if (!end) return std::nullopt;
+  const siginfo_t& info = *end;
   if (info.si_code == CLD_EXITED) return fmt::format("exited with status {}", info.si_status);
   return fmt::format("was killed by signal {} ({}){}", info.si_status, strsignal(info.si_status),
                      info.si_status == SIGKILL ? ", as happens when memory runs out" : "");

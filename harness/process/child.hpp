@@ -27,6 +27,8 @@ class Child {
 
   /// How it ended, such as "was killed by signal 11 (Segmentation fault)"; nothing while it runs.
   std::optional<std::string> ending();
+  /// Nothing while it runs, or if a signal killed it.
+  std::optional<int> exit_status();
 
  private:
   pid_t m_id = 0;

@@ -18,7 +18,6 @@ using reports::Status;
 
 constexpr double kSubjectSeconds = 600;  // a first run may compile and tune Triton kernels for minutes
 constexpr double kOwnSeconds = 6 * 3600;
-constexpr std::uintmax_t kLogBytes = 16 << 10;
 
 /// A python beside the program is that of the environment it was installed into.
 std::string default_python() {
@@ -74,13 +73,7 @@ json WorkerClient::converse(const json& request, Exchange& exchange) {
   }
 }
 
-std::string WorkerClient::recent_log() const {
-  const fs::path log = m_folder.path() / "log";
-  std::ifstream stream(log, std::ios::binary);
-  const std::uintmax_t size = fs::file_size(log);
-  stream.seekg(static_cast<std::streamoff>(size - std::min(size, kLogBytes)));
-  return {std::istreambuf_iterator<char>(stream), {}};
-}
+std::string WorkerClient::recent_log() const { return read_tail(m_folder.path() / "log"); }
 
 json WorkerClient::ask(const json& request) {
   Exchange exchange;

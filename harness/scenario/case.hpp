@@ -20,6 +20,7 @@ enum class Gates : std::uint8_t { mixed, none, weak, strong, wide, resets };
 enum class Keys : std::uint8_t { mixed, random, repeated };
 enum class Betas : std::uint8_t { mixed, extreme, large };
 enum class Logits : std::uint8_t { ordinary, peaked, negative };
+enum class Mask : std::uint8_t { none, window, random };
 
 struct InputRegime {
   Gates gates = Gates::mixed;
@@ -45,6 +46,16 @@ struct OpOptions {
   bool silu = true;
   // attention
   bool causal = true;
+  bool gaps = false;  // padding is told as the unused end of the sequence before it
+  Mask mask = Mask::none;
+};
+
+/// What is done with the model around its forward and backward pass.
+struct Lifecycle {
+  bool round_trip = false;
+  bool optimizer_step = false;
+  std::vector<std::int64_t> prefills;  // each is a run of its own
+  std::int64_t decode_steps = 4;
 };
 
 struct KnownFailure {
@@ -79,6 +90,7 @@ struct Case {
 
   bool needs_gpu = false;
   bool against_huggingface = false;
+  Lifecycle lifecycle;
   std::map<std::string, std::string> versions;  // of the libraries that the scenario speaks of
   std::optional<double> timeout;                // seconds for each run of the subject
   Expectation expect;

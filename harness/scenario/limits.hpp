@@ -14,5 +14,6 @@ inline constexpr std::size_t kNameBytes = 200;
 inline constexpr std::int64_t kLayers = 1024;
 inline constexpr std::int64_t kModelDimension = 1 << 20;
 inline constexpr std::int64_t kRanks = 64;
+inline constexpr std::int64_t kMaskedTokens = 1 << 14;  // a mask has this many squared entries
 
 }  // namespace gdncheck::limits

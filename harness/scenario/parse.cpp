@@ -95,7 +95,7 @@ OpOptions read_op(const Node& node, const Case& test) {
   } else if (test.level == Level::conv) {
     node.allow_only({"packed", "bias", "silu"});
   } else if (test.level == Level::attention) {
-    node.allow_only({"scale", "causal"});
+    node.allow_only({"scale", "causal", "gaps", "mask"});
   } else {
     node.refuse("only the levels delta_rule, conv and attention take \"op\". Remove it.");
   }
@@ -109,7 +109,8 @@ OpOptions read_op(const Node& node, const Case& test) {
                                    {"fused_beta", &op.fused_beta},
                                    {"bias", &op.bias},
                                    {"silu", &op.silu},
-                                   {"causal", &op.causal}}) {
+                                   {"causal", &op.causal},
+                                   {"gaps", &op.gaps}}) {
     node.read(key, *field);
   }
   if (const auto scale = node.find("scale")) op.scale = scale->number(1e-6, 1e6);
@@ -119,6 +120,15 @@ OpOptions read_op(const Node& node, const Case& test) {
   const auto differs = [&](const Segment& segment) { return segment.length != segments.front().length; };
   if (!op.packed && (!is_told_truly || std::ranges::any_of(segments, differs))) {
     node.at("packed").refuse("an unpacked batch needs sequences of one length, and no cu_seqlens.");
+  }
+  if (op.gaps && (!is_told_truly || !test.batch.told.attention_offsets.empty() ||
+                  std::ranges::none_of(segments, &Segment::is_padding))) {
+    node.at("gaps").refuse("gaps need padding among the sequences, and no cu_seqlens or padding_as.");
+  }
+  node.read("mask", op.mask, {"none", "window", "random"});
+  if (op.mask != Mask::none && test.batch.tokens() > limits::kMaskedTokens) {
+    node.at("mask").refuse(
+        fmt::format("a batch with a mask holds at most {} tokens.", limits::kMaskedTokens));
   }
   if ((op.initial_state || op.final_state) && test.batch.told.offsets.size() != segments.size() + 1) {
     node.refuse("states need one segment of cu_seqlens for each sequence and each run of padding.");
@@ -176,6 +186,30 @@ Expectation read_expectation(const Node& node) {
   return expect;
 }
 
+Lifecycle read_lifecycle(const Node& root, const Case& test) {
+  Lifecycle lifecycle;
+  for (const char* key : {"round_trip", "optimizer_step", "decode"}) {
+    if (root.find(key) && test.level != Level::model) root.at(key).refuse("this needs level \"model\".");
+  }
+  root.read("round_trip", lifecycle.round_trip);
+  root.read("optimizer_step", lifecycle.optimizer_step);
+  if (lifecycle.optimizer_step && !test.backward)
+    root.at("optimizer_step").refuse("a step needs the backward pass.");
+  if (const auto decode = root.find("decode")) {
+    decode->allow_only({"prefill", "steps"});
+    const std::int64_t longest = std::ranges::max(test.batch.segments, {}, [](const Segment& it) {
+                                   return it.is_padding ? 0 : it.length;
+                                 }).length;
+    lifecycle.prefills = decode->at("prefill").integers(1, limits::kTokens);
+    if (lifecycle.prefills.empty() || std::ranges::max(lifecycle.prefills) >= longest) {
+      decode->at("prefill").refuse(
+          fmt::format("list lengths that split the longest sequence, of {} tokens.", longest));
+    }
+    if (const auto steps = decode->find("steps")) lifecycle.decode_steps = steps->integer(0, limits::kTokens);
+  }
+  return lifecycle;
+}
+
 /// What decides the numbers.
 void read_computation(const Node& root, Case& test) {
   test.level = static_cast<Level>(root.at("level").choice(kLevelNames));
@@ -199,6 +233,7 @@ void read_judgement(const Node& root, Case& test) {
   if (test.against_huggingface && test.level != Level::model) {
     root.at("against_huggingface").refuse("this needs level \"model\".");
   }
+  test.lifecycle = read_lifecycle(root, test);
   if (const auto node = root.find("versions")) {
     for (const auto& [library, version] : node->members()) test.versions[library] = version.text();
   }
@@ -241,6 +276,9 @@ Case parse_case(const Json& scenario, const std::filesystem::path& file) {
                    "versions",
                    "timeout",
                    "expect",
+                   "round_trip",
+                   "optimizer_step",
+                   "decode",
                    "matrix"});
   Case test{.name = read_name(root.at("name")), .file = file, .source = scenario.dump()};
   read_computation(root, test);

@@ -63,6 +63,10 @@ Json describe_call(const Case& test) {
       {"fused_beta", op.fused_beta},
       {"silu", op.silu},
       {"causal", op.causal},
+      {"gaps", op.gaps},
+      {"has_mask", op.mask != Mask::none},
+      {"round_trip", test.lifecycle.round_trip},
+      {"optimizer_step", test.lifecycle.optimizer_step},
   };
 }
 

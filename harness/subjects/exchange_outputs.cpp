@@ -5,6 +5,7 @@
 #include "harness/subjects/exchange.hpp"
 #include "references/checkpoint/safetensors.hpp"
 #include "references/model/parameters.hpp"
+#include "references/model/training.hpp"
 
 namespace gdncheck {
 namespace {
@@ -37,6 +38,8 @@ class Gatherer {
       const at::Tensor tensor = stored.to(m_device);
       if (!m_test.has_layers() || role_of(name).rows == Rows::tokens) {
         m_pieces[name][m_at.cp].emplace(m_at.tp, tensor);
+      } else if (name == "loss" || name == "grad_norm") {
+        add_scalar(name, tensor);
       } else if (name.starts_with("d.")) {
         add_parameter(name.substr(2), tensor, m_gradients, /*is_gradient=*/true);
       } else if (name.starts_with(kWeightPrefix)) {
@@ -58,6 +61,7 @@ class Gatherer {
     }
     for (const auto& [name, gradient] : m_gradients) m_outputs.add("d." + name, gradient);
     std::erase_if(m_outputs.replicas, [](const auto& entry) { return entry.second.size() < 2; });
+    if (!m_step.gradient_norms.empty()) m_outputs.step = m_step;
     return std::move(m_outputs);
   }
 
@@ -71,6 +75,16 @@ class Gatherer {
     RE2::Replace(&name, kWrappers, "");
     RE2::Replace(&name, kTextModel, references::text_prefix(m_test.model) + R"(\3.)");
     return name;
+  }
+
+  /// Each rank that gives a loss or a gradient norm gives that of the whole batch.
+  void add_scalar(const std::string& name, const at::Tensor& tensor) {
+    if (tensor.numel() != 1) throw std::invalid_argument(name + " must be a single number");
+    if (name == "loss") {
+      m_step.loss = tensor.item<double>();
+    } else {
+      m_step.gradient_norms.push_back(tensor.item<double>());
+    }
   }
 
   void add_parameter(const std::string& given_name, const at::Tensor& tensor, NamedTensors& whole,
@@ -91,7 +105,9 @@ class Gatherer {
     }
     const bool is_sharded = placement.spread == references::Spread::sharded;
     if (m_at.cp == 0 && (is_sharded || m_at.tp == 0))
-      references::paste_shard(placement, tensor, m_trial.inputs.weights, whole);
+      references::paste_shard(placement,
+                              is_gradient ? tensor : references::restore_shard({placement, tensor}),
+                              m_trial.inputs.weights, whole);
     if (!is_gradient) return;
     m_outputs.shard_shapes.emplace(name, tensor.sizes().vec());
     if (!is_sharded) m_outputs.replicas[placement.pieces.front().source].push_back({m_at, tensor});
@@ -129,6 +145,7 @@ class Gatherer {
   std::map<std::string, Placement> m_placements;
   std::map<std::string, std::map<int, ByRank>> m_pieces;  // by name, then cp rank, then tp rank
   NamedTensors m_gradients;
+  references::OptimizerStep m_step{.loss = NAN};
   Outputs m_outputs;
 };
 

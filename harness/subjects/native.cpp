@@ -105,11 +105,12 @@ references::Ops kernel_ops(const Case& test, at::Device device, PathLog& log) {
 
 class NativeSubject : public Subject {
  public:
-  NativeSubject(at::Device device, std::vector<std::string> faults)
-      : m_device(device), m_faults(std::move(faults)) {}
+  NativeSubject(at::Device device, std::vector<std::string> faults, Engine engine)
+      : m_device(device), m_faults(std::move(faults)), m_engine(std::move(engine)) {}
 
   [[nodiscard]] at::Device device() const override { return m_device; }
   [[nodiscard]] bool shares_gpu_context() const override { return m_device.is_cuda(); }
+  [[nodiscard]] bool can_decode() const override { return true; }
 
   Support support(const Case& test) override {
     const std::vector<std::string> backends = attention_backend_names();
@@ -136,11 +137,15 @@ class NativeSubject : public Subject {
         if (injection != nullptr) inject(*injection, job);
       }
       const PoisonedMemory poisoned(m_device, trial.fill);
-      Outputs outputs = run_level(job);
+      Outputs outputs = m_engine ? m_engine(trial, job) : run_level(job);
       // A kernel's error surfaces here, and not in whatever the harness runs next.
       if (m_device.is_cuda()) at::accelerator::synchronizeDevice(m_device.index());
-      outputs.paths = log.take();
+      outputs.paths.merge(log.take());
       return outputs;
+    } catch (const Unsupported&) {
+      throw;
+    } catch (const SubjectDied&) {
+      throw;
     } catch (const UnsupportedAttention& error) {
       throw Unsupported(error.what());
     } catch (const c10::Error& error) {
@@ -153,12 +158,14 @@ class NativeSubject : public Subject {
  private:
   at::Device m_device;
   std::vector<std::string> m_faults;
+  Engine m_engine;
 };
 
 }  // namespace
 
-std::unique_ptr<Subject> make_native_subject(at::Device device, std::vector<std::string> faults) {
-  return std::make_unique<NativeSubject>(device, std::move(faults));
+std::unique_ptr<Subject> make_native_subject(at::Device device, std::vector<std::string> faults,
+                                             Engine engine) {
+  return std::make_unique<NativeSubject>(device, std::move(faults), std::move(engine));
 }
 
 }  // namespace gdncheck

@@ -6,6 +6,7 @@
 #include "harness/common/errors.hpp"
 #include "harness/common/text.hpp"
 #include "harness/faults/injection.hpp"
+#include "harness/mpi/ranks/ranks.hpp"
 #include "harness/ops/ops.hpp"
 #include "harness/subjects/native.hpp"
 #include "harness/subjects/python.hpp"
@@ -44,11 +45,14 @@ std::unique_ptr<Subject> make_subject(const std::string& name, const std::string
   }
   const std::string base = name.substr(0, name.find('+'));
   const std::vector<std::string> faults = split_faults(name.substr(std::min(name.size(), base.size() + 1)));
-  if (base == "cpu") return make_native_subject(at::kCPU, faults);
+  const auto native = [&](at::Device device) {
+    return make_native_subject(device, faults, mpi::coordinator_engine(device, faults));
+  };
+  if (base == "cpu") return native(at::kCPU);
   if (base == "cuda") {
     const std::string obstacle = ops::cuda_obstacle();
     if (!obstacle.empty()) throw BadInput(fmt::format("--subject cuda cannot run here: {}", obstacle));
-    return make_native_subject(best_device(), faults);
+    return native(best_device());
   }
   std::vector<std::string> choices = {"cuda", "cpu", "python:FILE:FUNCTION"};
   choices.insert(choices.end(), kAdapters.begin(), kAdapters.end());

@@ -55,6 +55,8 @@ class Subject {
   virtual Outputs run(const Trial& trial) = 0;
   /// Whether an error that it raises may leave this process's GPU context unusable.
   [[nodiscard]] virtual bool shares_gpu_context() const { return false; }
+  /// Whether it heeds `Errand::decoding`.
+  [[nodiscard]] virtual bool can_decode() const { return false; }
 };
 
 /// `name` is what follows --subject, and `python` the interpreter for outside subjects. Throws BadInput if it

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/common/errors.hpp"
+#include "harness/mpi/ranks/ranks.hpp"
 #include "harness/worker/session.hpp"
 
 // gdncheck-worker does all that needs LibTorch, so that gdncheck starts at once and outlives any crash.
@@ -15,10 +16,8 @@ using nlohmann::json;
 
 json answer(Session& session, const json& request) {
   static const std::map<std::string, json (Session::*)(const json&)> kCommands = {
-      {"describe", &Session::describe},
-      {"run", &Session::run},
-      {"export", &Session::export_case},
-      {"faults", &Session::list_faults},
+      {"describe", &Session::describe},  {"run", &Session::run},         {"export", &Session::export_case},
+      {"faults", &Session::list_faults}, {"compare", &Session::compare},
   };
   try {
     return {{"reply", (session.*kCommands.at(request.at("command")))(request)}};
@@ -41,8 +40,10 @@ void serve(const char* address) {
 }  // namespace gdncheck
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw gdncheck::BadInput("this program is started by gdncheck");
+  const bool is_rank = argc == 3 && std::string_view(argv[1]) == "--rank";
+  if (argc != 2 && !is_rank) throw gdncheck::BadInput("this program is started by gdncheck");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (is_rank) gdncheck::mpi::serve_rank(argv[2]);
   gdncheck::serve(argv[1]);
   return 0;
 } catch (const std::exception& error) {

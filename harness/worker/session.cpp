@@ -8,8 +8,11 @@
 #include "harness/diagnosis/diagnose.hpp"
 #include "harness/scenario/parse.hpp"
 #include "harness/subjects/stored.hpp"
+#include "harness/weights/comparison.hpp"
 #include "harness/worker/environment.hpp"
 #include "harness/worker/export.hpp"
+#include "references/checkpoint/checkpoint.hpp"
+#include "references/checkpoint/safetensors.hpp"
 #include "reports/json.hpp"
 
 namespace gdncheck {
@@ -123,5 +126,21 @@ json Session::export_case(const json& request) {
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): one entry of the table of commands
 json Session::list_faults(const json& /*request*/) { return {{"faults", injectable_fault_ids()}}; }
+
+json Session::compare(const json& request) {
+  const auto read = [&](const char* key) {
+    const std::filesystem::path path = request.at(key).get<std::string>();
+    try {
+      return std::filesystem::is_directory(path) ? references::read_tensors(path)
+                                                 : references::read_safetensors(path);
+    } catch (const std::invalid_argument& error) {
+      throw BadInput(error.what());
+    }
+  };
+  const NamedTensors source = read("source");
+  if (source.empty()) throw BadInput("the source holds no tensors, so there is nothing to compare");
+  const WeightComparison weights = compare_weights(source, read("copy"), request.at("ulps"));
+  return {{"passed", weights.passed()}, {"summary", weights.summary()}, {"details", weights.details()}};
+}
 
 }  // namespace gdncheck

@@ -19,6 +19,7 @@ class Session {
   nlohmann::json run(const nlohmann::json& request);
   nlohmann::json export_case(const nlohmann::json& request);
   nlohmann::json list_faults(const nlohmann::json& request);
+  nlohmann::json compare(const nlohmann::json& request);
 
  private:
   Subject& find_subject(const std::string& name);

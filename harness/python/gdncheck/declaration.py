@@ -66,6 +66,8 @@ class Declaration:
                 for size in (call["key_dim"], call["value_dim"])
             ),
             (call["has_empty_sequences"] and not self.empty_sequences, "empty sequences"),
+            (call["gaps"], "padding gaps"),
+            (call["has_mask"], "explicit masks"),
         ]
         feature = next((name for is_lacking, name in lacks if is_lacking), None)
         feature = feature or (self.refuses(call) if self.refuses else None)

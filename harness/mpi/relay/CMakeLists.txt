@@ -1,0 +1,8 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  add_executable(gdncheck-mpi main.cpp frames.cpp)
+  target_link_libraries(gdncheck-mpi PRIVATE gdncheck_front MPI::MPI_CXX)
+  add_dependencies(gdncheck gdncheck-mpi)
+  install(TARGETS gdncheck-mpi)
+endif()

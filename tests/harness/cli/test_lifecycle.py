@@ -1,0 +1,70 @@
+"""The whole family, its layouts, and what trainers and samplers do around a forward and backward pass."""
+
+import pytest
+
+MODEL = {"level": "model", "sequences": [20, 12]}
+
+
+@pytest.mark.parametrize("suite", ["family", "layouts"])
+def test_our_kernels_pass_every_case(gdncheck, root, suite):
+    run = gdncheck.with_results("run", root / "scenarios" / suite)
+    assert run.status == 0, run.output
+    assert {case["status"] for case in run.cases} == {"pass"}
+    skipped = {check["name"] for case in run.cases for check in case["checks"] if check["status"] == "skip"}
+    assert skipped <= {"gradients"}  # where there is no backward pass
+
+
+def test_a_step_and_an_export_are_reported(gdncheck):
+    run = gdncheck.run(**MODEL, parallel={"tp": 2}, optimizer_step=True, round_trip=True)
+    assert run.status == 0, run.output
+    assert "55/55 tensors match, 27/27 of them GDN's" in run.output
+    step = run.checks["optimizer"]["figures"]
+    assert step["grad_norm"] == pytest.approx(step["oracle_grad_norm"], rel=0.03)
+    assert 0 < step["update_error"] < 0.1
+
+
+def test_a_norm_that_is_not_summed_over_ranks_fails_only_the_step(gdncheck):
+    run = gdncheck.run("cpu+gradient-norm", **MODEL, parallel={"tp": 2}, optimizer_step=True)
+    assert (run.status, run.failed_checks, run.faults) == (1, {"optimizer"}, {"gradient-norm"})
+
+
+def test_shards_loaded_in_the_wrong_order_fail_the_export(gdncheck):
+    run = gdncheck.run("cpu+shard-order", **MODEL, parallel={"tp": 2}, round_trip=True)
+    assert "round_trip" in run.failed_checks
+    assert "rows are misplaced" in run.checks["round_trip"]["summary"]
+
+
+@pytest.mark.parametrize("fault", ["cache-dropped", "stale-state", "state-transposed"])
+def test_a_broken_cache_fails_only_decoding_and_is_named(gdncheck, fault):
+    run = gdncheck.run(f"cpu+{fault}", **MODEL, backward=False, decode={"prefill": [5]})
+    assert (run.status, run.failed_checks, run.faults) == (1, {"decode"}, {fault})
+    assert run.checks["decode"]["where"]["token"] == 5
+    assert run.checks["decode"]["figures"]["mean_kl"] > 0.01
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"optimizer_step": True}, 'needs level "model"'),
+        ({**MODEL, "optimizer_step": True, "backward": False}, "needs the backward pass"),
+        ({**MODEL, "decode": {"prefill": [20]}}, "split the longest sequence"),
+        ({**MODEL, "parallel": {"cp": 4}}, "pad each to a multiple of 8"),
+        ({"level": "attention", "op": {"gaps": True}}, "gaps need padding"),
+    ],
+)
+def test_what_cannot_be_checked_is_refused(gdncheck, keys, message):
+    run = gdncheck.run(**keys)
+    assert run.status == 2 and message in run.output
+
+
+def test_the_attention_suite_shows_each_backend_for_what_it_is(gdncheck, root):
+    run = gdncheck.with_results("run", root / "scenarios" / "attention", "--subject", "cpu")
+    assert run.status == 0, run.output
+    for case in run.cases:
+        assert case["status"] == ("pass" if case["settings"]["attention"] == "math" else "skip")
+    assert "hazards,gaps pass unsupported unsupported unsupported unsupported" in " ".join(run.output.split())
+
+
+def test_the_matrix_names_the_first_bad_tensor(gdncheck):
+    run = gdncheck.run("cpu+attention-backend", level="attention", matrix={"attention": ["math", "flash"]})
+    assert "case fail: d.q unsupported none works" in " ".join(run.output.split())
