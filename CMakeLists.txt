@@ -13,6 +13,8 @@ foreach(part kernels references reports harness)
   endif()
 endforeach()
 
+include(cmake/install.cmake)
+
 if(GDNCHECK_TESTS)
   enable_testing()
   add_subdirectory(tests)

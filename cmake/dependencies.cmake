@@ -20,6 +20,9 @@ find_python_package(torch TORCH_ROOT)
 if(NOT TORCH_ROOT)
   message(FATAL_ERROR "${Python_EXECUTABLE} has no torch. Run ./dev, which installs it.")
 endif()
+file(STRINGS ${TORCH_ROOT}/version.py torch_version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+" TORCH_RELEASE "${torch_version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${TORCH_ROOT}/version.py)
 
 # TorchConfig.cmake demands a CUDA toolkit whenever the wheel has CUDA, even for a CPU-only build.
 add_library(libtorch INTERFACE)

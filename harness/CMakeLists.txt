@@ -10,7 +10,8 @@ file(GLOB front_sources CONFIGURE_DEPENDS common/*.cpp process/*.cpp scenario/*.
 add_library(gdncheck_front STATIC ${front_sources})
 target_include_directories(gdncheck_front SYSTEM PUBLIC ${RE2_INCLUDE_DIR})
 target_link_libraries(gdncheck_front PUBLIC gdncheck_config gdncheck_reports ${RE2_LIBRARY} Threads::Threads)
-set_property(SOURCE runner/worker_client.cpp PROPERTY COMPILE_DEFINITIONS GDNCHECK_PYTHON="${Python_EXECUTABLE}")
+set_property(SOURCE runner/installation.cpp PROPERTY COMPILE_DEFINITIONS GDNCHECK_TORCH_RELEASE="${TORCH_RELEASE}"
+             GDNCHECK_BUILD_PYTHON="${Python_EXECUTABLE}" GDNCHECK_BUILD_TORCH="${TORCH_ROOT}")
 
 # All that touches tensors.
 file(GLOB engine_sources CONFIGURE_DEPENDS inputs/*.cpp levels/*.cpp measure/*.cpp subjects/*.cpp checks/*.cpp

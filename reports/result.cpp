@@ -44,4 +44,19 @@ std::string describe(const Location& location) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
+const CheckResult* find_check(const CaseResult& result, std::string_view name) {
+  const auto found = std::ranges::find(result.checks, name, &CheckResult::name);
+  return found == result.checks.end() ? nullptr : &*found;
+}
+
+std::optional<double> worst_score(const CaseResult& result) {
+  std::optional<double> worst;
+  for (const CheckResult& check : result.checks) {
+    for (const TensorScore& tensor : check.tensors) worst = std::max(worst.value_or(0), tensor.score);
+  }
+  return worst;
+}
+
+std::string scenario_name(const CaseResult& result) { return result.name.substr(0, result.name.find(',')); }
+
 }  // namespace gdncheck::reports

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-// What a run found. Every writer reads these types and nothing else.
+// What was found in one case. Every writer reads these types and those of run.hpp, and nothing else.
 namespace gdncheck::reports {
 
 /// A check is `pass`, `fail` or `skip`. `error` is the harness's own failure, and says nothing of the
@@ -81,13 +81,15 @@ struct CaseResult {
   std::vector<Finding> findings;
   std::string log;  // the end of the worker's stdout and stderr
   double seconds = 0;
+  std::string replay;       // the shell command that runs this case again
+  std::string fingerprint;  // changes with the case's scenario
 };
 
-struct RunResult {
-  static constexpr int kFormat = 1;
-  std::map<std::string, std::string> environment;
-  bool complete = false;  // false while cases are outstanding
-  std::vector<CaseResult> cases;
-};
+/// Null if the case has no such check.
+const CheckResult* find_check(const CaseResult& result, std::string_view name);
+/// The largest share of its limit that a tensor used; nothing if none was measured.
+std::optional<double> worst_score(const CaseResult& result);
+/// The case's name without its matrix values.
+std::string scenario_name(const CaseResult& result);
 
 }  // namespace gdncheck::reports

@@ -3,19 +3,28 @@
 #include <string>
 #include <string_view>
 
-#include "reports/result.hpp"
+#include "reports/run.hpp"
+#include "reports/text.hpp"
 
 namespace gdncheck::reports {
 
-/// `text` with its control characters spelt out, so that a name or log cannot drive the terminal.
-std::string printable(std::string_view text);
+/// Whether standard output is a terminal that takes colours, and NO_COLOR is not set.
+bool wants_colour();
 
-/// A finished case: one line, then its headline checks and whatever went wrong.
-std::string terminal_case(const CaseResult& result, std::size_t index, std::size_t total);
+/// A finished case: one line, then its details.
+std::string terminal_case(const CaseResult& result, std::size_t index, std::size_t total,
+                          bool colour = false);
 
-std::string terminal_finding(const Finding& finding);
+/// A case's headline checks, whatever went wrong, and how to run a failure again.
+std::string terminal_details(const CaseResult& result, bool colour = false);
 
-/// The counts that close a run.
-std::string terminal_summary(const RunResult& run);
+std::string terminal_finding(const Finding& finding, bool colour = false);
+
+/// What closes a run: what ran and what did not, the changes from the baseline, the failures and the verdict.
+std::string terminal_summary(const RunResult& run, bool colour = false);
+
+/// Each failure's details and the scenario matrix, and then the summary: for results that were read from
+/// files.
+std::string terminal_report(const RunResult& run, bool colour = false);
 
 }  // namespace gdncheck::reports

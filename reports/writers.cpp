@@ -9,6 +9,9 @@ namespace gdncheck::reports {
 std::span<const Writer> writers() {
   static constexpr std::array kWriters = {
       Writer{"results.json", write_json},
+      Writer{"junit.xml", write_junit},
+      Writer{"report.md", write_markdown},
+      Writer{"report.html", write_html},
   };
   return kWriters;
 }

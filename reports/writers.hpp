@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "reports/result.hpp"
+#include "reports/run.hpp"
 
 namespace gdncheck::reports {
 
@@ -15,5 +15,11 @@ struct Writer {
 };
 
 std::span<const Writer> writers();
+
+std::string write_junit(const RunResult& run);
+/// Short enough for a pull request's comment, however many cases there are.
+std::string write_markdown(const RunResult& run);
+/// One page that needs no other file and no network.
+std::string write_html(const RunResult& run);
 
 }  // namespace gdncheck::reports

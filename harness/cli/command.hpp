@@ -44,6 +44,8 @@ using Action = std::function<ExitStatus()>;
 
 // Each declares its arguments and gives its action. main.cpp lists them.
 Action run_command(Arguments& arguments);
+Action report_command(Arguments& arguments);
+Action info_command(Arguments& arguments);
 Action export_command(Arguments& arguments);
 Action judge_command(Arguments& arguments);
 Action compare_command(Arguments& arguments);

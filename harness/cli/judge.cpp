@@ -28,20 +28,16 @@ std::vector<Case> exported_cases(const fs::path& folder) {
 }  // namespace
 
 Action judge_command(Arguments& arguments) {
-  struct Options : SuiteOptions {
-    std::vector<std::string> filters;
-  };
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<SuiteOptions>();
   options->subject.name = "outputs";
   arguments.add("DIR", options->subject.stored, "An export, with CASE/outputs.safetensors written into it");
   arguments.add("--name", options->subject.name, "What the reports call the subject");
   arguments.flag("--forward-only", options->subject.forward_only, "The subject has no gradients to give");
   arguments.add("--out", options->out, "The folder for results.json and the reports");
   arguments.add_filter(options->filters);
-  return [options] {
-    return exit_status(
-        run_suite(filter_cases(exported_cases(options->subject.stored), options->filters), *options));
-  };
+  arguments.add("--baseline", options->baseline,
+                "An earlier results.json. Coverage lost since then fails the run");
+  return [options] { return exit_status(run_suite(exported_cases(options->subject.stored), *options)); };
 }
 
 }  // namespace gdncheck

@@ -20,6 +20,9 @@ struct Command {
 
 constexpr std::array kCommands = {
     Command{"run", "Run scenarios on a subject, and judge it against the references", run_command},
+    Command{"report", "Merge runs, of several shards or subjects, into one conformance report",
+            report_command},
+    Command{"info", "Show the devices, subjects and backends, and why any is missing", info_command},
     Command{"export", "Write a scenario's inputs and expected outputs, to be run anywhere", export_command},
     Command{"judge", "Grade the outputs that were written into an export", judge_command},
     Command{"compare", "Compare two checkpoints, tensor by tensor", compare_command},

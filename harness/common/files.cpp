@@ -65,6 +65,13 @@ void write_file(const fs::path& file, std::string_view contents) {
   }
 }
 
+void append_file(const fs::path& file, std::string_view contents) {
+  std::ofstream stream(file, std::ios::binary | std::ios::app);
+  stream << contents;
+  stream.close();
+  if (!stream) cannot("write", file, last_error());
+}
+
 fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
 fs::path resource(std::string_view name) {

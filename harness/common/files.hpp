@@ -19,6 +19,9 @@ void make_folder(const std::filesystem::path& folder);
 /// Replaces `file` in one step, so that a failure leaves the old contents. Throws BadInput.
 void write_file(const std::filesystem::path& file, std::string_view contents);
 
+/// Throws BadInput.
+void append_file(const std::filesystem::path& file, std::string_view contents);
+
 /// The folder that holds gdncheck and gdncheck-worker.
 std::filesystem::path program_folder();
 

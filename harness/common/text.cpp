@@ -5,6 +5,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <boost/crc.hpp>
 #include <cctype>
 #include <numeric>
 #include <utility>
@@ -52,6 +53,12 @@ std::string suggest(std::string_view name, const std::vector<std::string>& choic
   const bool is_close = nearest != choices.end() && distance(*nearest) <= 1 + typed.size() / 4;
   return fmt::format("{}The choices are {}.", is_close ? fmt::format("Did you mean \"{}\"? ", *nearest) : "",
                      fmt::join(choices, ", "));
+}
+
+std::string fingerprint(std::string_view text) {
+  boost::crc_32_type checksum;
+  checksum.process_bytes(text.data(), text.size());
+  return fmt::format("{:08x}", checksum.checksum());
 }
 
 std::string shell_word(std::string_view text) {

@@ -20,6 +20,9 @@ std::string lowercase(std::string_view text);
 /// "Did you mean ...? The choices are ...", for a name that is not among `choices`.
 std::string suggest(std::string_view name, const std::vector<std::string>& choices);
 
+/// A short checksum, the same on every machine and in every release.
+std::string fingerprint(std::string_view text);
+
 /// `text` as one word of a shell command.
 std::string shell_word(std::string_view text);
 

@@ -1,11 +1,12 @@
 #include "harness/runner/outcome.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "harness/common/text.hpp"
 #include "harness/faults/catalogue.hpp"
+#include "reports/verdict.hpp"
 
 namespace gdncheck {
 namespace {
@@ -30,17 +31,37 @@ void require_refusal(const std::string& pattern, bool has_raised, CaseResult& re
   result.message.clear();
 }
 
+/// How the failure differs from the declared one; empty if it does not.
+std::string departure(const KnownFailure& known, const CaseResult& result) {
+  if (!known.status.empty() && known.status != name(result.status)) {
+    return fmt::format("its known_failure expects the status {}", known.status);
+  }
+  if (known.faults.empty()) return "";
+  bool is_found = false;
+  bool has_another = false;
+  for (const reports::Finding& finding : result.findings) {
+    if (known.faults.contains(finding.fault)) {
+      is_found = true;
+    } else if (finding.severity != "warning") {
+      has_another |= finding.confidence == "confirmed" || finding.fault == "unexplained";
+    }
+  }
+  if (is_found && !has_another) return "";
+  return fmt::format("its known_failure expects {}{}", fmt::join(known.faults, " or "),
+                     is_found ? " alone" : "");
+}
+
 void expect_failure(const KnownFailure& known, CaseResult& result) {
   if (result.status == Status::skip || result.status == Status::error) return;
   if (result.status == Status::pass) {
     result.status = Status::xpass;
-    result.message = fmt::format("it passes, so remove its known_failure: {}", known.reason);
-  } else if (known.fault.empty() ||
-             std::ranges::count(result.findings, known.fault, &reports::Finding::fault) > 0) {
+    result.message = fmt::format("it passes, so remove or narrow its known_failure: {}", known.reason);
+  } else if (const std::string difference = departure(known, result); difference.empty()) {
     result.status = Status::xfail;
-    result.message = known.reason;
+    result.message = fmt::format("{}\n{}", known.reason, result.message);
+    if (result.message.ends_with('\n')) result.message.pop_back();
   } else {
-    result.message = fmt::format("it was expected to fail, but by {}\n{}", known.fault, result.message);
+    result.message = fmt::format("it fails differently: {}\n{}", difference, result.message);
   }
 }
 
@@ -82,13 +103,16 @@ void apply_expectation(const Expectation& expect, bool has_raised, CaseResult& r
 }
 
 ExitStatus exit_status(const reports::RunResult& run) {
-  const auto count = [&](Status status) {
-    return std::ranges::count(run.cases, status, &CaseResult::status);
-  };
-  if (!run.complete || count(Status::error) > 0) return ExitStatus::internal_error;
-  if (count(Status::skip) == std::ssize(run.cases)) return ExitStatus::bad_input;
-  const bool conforms = std::ranges::all_of(run.cases, reports::is_acceptable, &CaseResult::status);
-  return conforms ? ExitStatus::success : ExitStatus::nonconforming;
+  switch (verdict_of(run).outcome) {
+    case reports::Outcome::pass:
+      return ExitStatus::success;
+    case reports::Outcome::fail:
+      return ExitStatus::nonconforming;
+    case reports::Outcome::error:
+      return ExitStatus::internal_error;
+    default:
+      return ExitStatus::bad_input;
+  }
 }
 
 }  // namespace gdncheck

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/common/errors.hpp"
+#include "harness/runner/installation.hpp"
 #include "harness/runner/outcome.hpp"
 #include "reports/json.hpp"
 
@@ -18,12 +19,6 @@ using reports::Status;
 
 constexpr double kSubjectSeconds = 600;  // a first run may compile and tune Triton kernels for minutes
 constexpr double kOwnSeconds = 6 * 3600;
-
-/// A python beside the program is that of the environment it was installed into.
-std::string default_python() {
-  const fs::path beside = program_folder() / "python3";
-  return fs::exists(beside) ? beside.string() : GDNCHECK_PYTHON;
-}
 
 json encode(const SubjectOptions& subject) {
   return {{"name", subject.name},
@@ -51,9 +46,10 @@ json WorkerClient::converse(const json& request, Exchange& exchange) {
   std::ofstream(log, std::ios::trunc).close();
   if (!m_worker) {
     Launch launch{.command = {program_folder() / "gdncheck-worker"},
-                  .environment = {"TMPDIR=" + m_folder.path().string()},
+                  .environment = worker_environment(),
                   .log = log,
                   .own_group = true};
+    launch.environment.push_back("TMPDIR=" + m_folder.path().string());
     if (m_threads > 0) launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", m_threads));
     m_worker.emplace(launch, 1, m_folder.path());
   }

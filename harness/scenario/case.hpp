@@ -60,7 +60,10 @@ struct Lifecycle {
 
 struct KnownFailure {
   std::string reason;
-  std::string fault;  // empty: any failure
+  std::set<std::string> faults;                 // empty: whatever the cause
+  std::string status;                           // "fail", "crash" or "timeout"; empty: any of them
+  std::string subject;                          // a glob; empty: every subject
+  std::map<std::string, std::string> versions;  // the range of each library in which it applies
 };
 
 struct Expectation {

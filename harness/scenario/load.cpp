@@ -9,6 +9,7 @@
 #include "harness/common/errors.hpp"
 #include "harness/common/files.hpp"
 #include "harness/common/text.hpp"
+#include "harness/scenario/built_in.hpp"
 #include "harness/scenario/limits.hpp"
 #include "harness/scenario/parse.hpp"
 
@@ -130,7 +131,8 @@ std::vector<Case> expand_scenario(const Json& scenario, const fs::path& file) {
 std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
   std::vector<Case> cases;
   std::map<std::string, fs::path> file_by_name;
-  for (const fs::path& path : paths) {
+  for (const fs::path& named : paths) {
+    const fs::path path = find_scenarios(named);
     for (const fs::path& file : fs::is_directory(path) ? scenario_files(path) : std::vector{path}) {
       const Json scenario = parse_json(read_file(file, limits::kScenarioBytes), file.string());
       for (Case& test : expand_scenario(scenario, file)) {
@@ -145,20 +147,21 @@ std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
   return cases;
 }
 
-std::vector<Case> filter_cases(std::vector<Case> cases, const std::vector<std::string>& patterns) {
-  const auto selects = [](const std::string& pattern, const Case& test) {
-    return pattern == test.name || matches_glob(pattern, test.name);
+bool is_selected(const std::string& name, const std::vector<std::string>& patterns) {
+  const auto selects = [&](const std::string& pattern) {
+    return pattern == name || matches_glob(pattern, name);
   };
+  return patterns.empty() || std::ranges::any_of(patterns, selects);
+}
+
+std::vector<Case> filter_cases(std::vector<Case> cases, const std::vector<std::string>& patterns) {
   for (const std::string& pattern : patterns) {
-    if (std::ranges::none_of(cases, [&](const Case& test) { return selects(pattern, test); })) {
+    if (std::ranges::none_of(cases, [&](const Case& test) { return is_selected(test.name, {pattern}); })) {
       throw BadInput(fmt::format("no case matches \"{}\". Names look like \"{}\", and * stands for any text.",
                                  pattern, cases.at(0).name));
     }
   }
-  std::erase_if(cases, [&](const Case& test) {
-    return !patterns.empty() &&
-           std::ranges::none_of(patterns, [&](const auto& it) { return selects(it, test); });
-  });
+  std::erase_if(cases, [&](const Case& test) { return !is_selected(test.name, patterns); });
   return cases;
 }
 

@@ -12,8 +12,10 @@ std::vector<Case> expand_scenario(const Json& scenario, const std::filesystem::p
 /// a path holds no scenario or two cases share a name.
 std::vector<Case> load_cases(const std::vector<std::filesystem::path>& paths);
 
-/// The cases whose name is, or matches, one of `patterns`; all of them if there is none. Throws BadInput if a
-/// pattern selects nothing.
+/// Whether the name is, or matches, one of `patterns`, or there is none.
+bool is_selected(const std::string& name, const std::vector<std::string>& patterns);
+
+/// The cases that `patterns` select. Throws BadInput if one of them selects nothing.
 std::vector<Case> filter_cases(std::vector<Case> cases, const std::vector<std::string>& patterns);
 
 }  // namespace gdncheck

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/common/text.hpp"
-#include "harness/faults/catalogue.hpp"
+#include "harness/scenario/known_failure.hpp"
 #include "harness/scenario/limits.hpp"
 #include "harness/scenario/sections.hpp"
 #include "references/model/parameters.hpp"
@@ -161,17 +161,6 @@ std::set<std::string> read_frozen(const Node& list, const Case& test) {
     list.refuse("nothing is left to train. Set \"backward\" to false instead.");
   }
   return frozen;
-}
-
-KnownFailure read_known_failure(const Node& node) {
-  node.allow_only({"reason", "fault"});
-  KnownFailure known{.reason = node.at("reason").text()};
-  if (const auto fault = node.find("fault")) {
-    known.fault = fault->text();
-    if (find_fault(known.fault) == nullptr)
-      fault->refuse("unknown fault. " + suggest(known.fault, fault_ids()));
-  }
-  return known;
 }
 
 Expectation read_expectation(const Node& node) {

@@ -37,6 +37,12 @@ at::Device best_device() {
   return ops::cuda_obstacle().empty() ? at::Device(at::kCUDA, 0) : at::Device(at::kCPU);
 }
 
+std::vector<std::string> subject_names() {
+  std::vector<std::string> names = {"cuda", "cpu"};
+  names.insert(names.end(), kAdapters.begin(), kAdapters.end());
+  return names;
+}
+
 std::string default_subject() { return best_device().is_cuda() ? "cuda" : "cpu"; }
 
 std::unique_ptr<Subject> make_subject(const std::string& name, const std::string& python) {
@@ -54,8 +60,8 @@ std::unique_ptr<Subject> make_subject(const std::string& name, const std::string
     if (!obstacle.empty()) throw BadInput(fmt::format("--subject cuda cannot run here: {}", obstacle));
     return native(best_device());
   }
-  std::vector<std::string> choices = {"cuda", "cpu", "python:FILE:FUNCTION"};
-  choices.insert(choices.end(), kAdapters.begin(), kAdapters.end());
+  std::vector<std::string> choices = subject_names();
+  choices.emplace_back("python:FILE:FUNCTION");
   throw BadInput(fmt::format("--subject: \"{}\" is unknown. {}", name, suggest(name, choices)));
 }
 

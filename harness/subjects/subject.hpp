@@ -63,6 +63,9 @@ class Subject {
 /// is unknown or cannot run here.
 std::unique_ptr<Subject> make_subject(const std::string& name, const std::string& python);
 
+/// The built-in ones.
+std::vector<std::string> subject_names();
+
 /// "cuda" where there is a GPU, otherwise "cpu".
 std::string default_subject();
 

@@ -6,6 +6,7 @@
 
 #include "harness/common/errors.hpp"
 #include "harness/mpi/ranks/ranks.hpp"
+#include "harness/runner/installation.hpp"
 #include "harness/worker/session.hpp"
 
 // gdncheck-worker does all that needs LibTorch, so that gdncheck starts at once and outlives any crash.
@@ -16,8 +17,9 @@ using nlohmann::json;
 
 json answer(Session& session, const json& request) {
   static const std::map<std::string, json (Session::*)(const json&)> kCommands = {
-      {"describe", &Session::describe},  {"run", &Session::run},         {"export", &Session::export_case},
-      {"faults", &Session::list_faults}, {"compare", &Session::compare},
+      {"describe", &Session::describe},  {"run", &Session::run},
+      {"export", &Session::export_case}, {"faults", &Session::list_faults},
+      {"compare", &Session::compare},    {"capabilities", &Session::capabilities},
   };
   try {
     return {{"reply", (session.*kCommands.at(request.at("command")))(request)}};
@@ -43,6 +45,7 @@ int main(int argc, char** argv) try {
   const bool is_rank = argc == 3 && std::string_view(argv[1]) == "--rank";
   if (argc != 2 && !is_rank) throw gdncheck::BadInput("this program is started by gdncheck");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  gdncheck::restore_environment();
   if (is_rank) gdncheck::mpi::serve_rank(argv[2]);
   gdncheck::serve(argv[1]);
   return 0;

@@ -9,6 +9,7 @@
 #include "harness/scenario/parse.hpp"
 #include "harness/subjects/stored.hpp"
 #include "harness/weights/comparison.hpp"
+#include "harness/worker/capabilities.hpp"
 #include "harness/worker/environment.hpp"
 #include "harness/worker/export.hpp"
 #include "references/checkpoint/checkpoint.hpp"
@@ -52,6 +53,9 @@ Subject& Session::requested_subject(const json& request) {
   }
   return find_subject(name.empty() ? default_subject() : name);
 }
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): one entry of the table of commands
+json Session::capabilities(const json& /*request*/) { return probe_capabilities(); }
 
 json Session::describe(const json& request) {
   Subject& subject = requested_subject(request);

@@ -15,6 +15,7 @@ class Session {
   explicit Session(const Channel& channel);
 
   /// Each takes a request and gives its reply. They throw BadInput.
+  nlohmann::json capabilities(const nlohmann::json& request);
   nlohmann::json describe(const nlohmann::json& request);
   nlohmann::json run(const nlohmann::json& request);
   nlohmann::json export_case(const nlohmann::json& request);

@@ -11,6 +11,7 @@
 #include "harness/mpi/relay/frames.hpp"
 #include "harness/process/child.hpp"
 #include "harness/process/interrupt.hpp"
+#include "harness/runner/installation.hpp"
 
 namespace gdncheck::mpi {
 namespace {
@@ -124,9 +125,10 @@ class Relay {
   void start_rank() {
     std::filesystem::remove(file("log"));
     Launch launch{.command = {program_folder() / "gdncheck-worker", "--rank", file("rank")},
-                  .environment = {fmt::format("{}={}", kLocalRankVariable, m_host.rank)},
+                  .environment = worker_environment(),
                   .log = file("log"),
                   .own_group = true};
+    launch.environment.push_back(fmt::format("{}={}", kLocalRankVariable, m_host.rank));
     if (std::getenv("OMP_NUM_THREADS") == nullptr) {
       const unsigned threads = std::max(1U, std::thread::hardware_concurrency() / m_host.size);
       launch.environment.push_back(fmt::format("OMP_NUM_THREADS={}", threads));

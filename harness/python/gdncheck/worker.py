@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import traceback
+import zlib
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -96,10 +97,14 @@ class Server:
         versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
         for declared in map(declaration_of, self._functions):
             if _choose_device(declared).type == "cuda":
-                versions["cudnn"] = str(torch.backends.cudnn.version())
+                cudnn = torch.backends.cudnn.version() or 0
+                versions["cudnn"] = f"{cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}"
             for library in declared.libraries:
                 installed = next(iter(importlib.metadata.distributions(name=library)), None)
                 versions[library] = installed.version if installed else "absent"
+        if self._name.startswith("python:"):  # the nearest thing to a version that a file has
+            file = Path(self._name.removeprefix("python:").rpartition(":")[0]).expanduser()
+            versions["checksum"] = f"{zlib.crc32(file.read_bytes()):08x}"
         return {"versions": {f"subject.{name}": version for name, version in versions.items()}}
 
     def support(self, call: Call) -> dict[str, Any]:

@@ -1,0 +1,120 @@
+#include "harness/scenario/known_failure.hpp"
+
+#include <fmt/format.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "harness/common/text.hpp"
+#include "harness/faults/catalogue.hpp"
+
+namespace gdncheck {
+namespace {
+
+using Version = std::vector<std::int64_t>;
+using Environment = std::map<std::string, std::string>;
+
+/// The leading numbers, so that 2.11.0+cu130 and 2.11.0rc1 are both 2.11.0.
+Version numbers_of(const std::string& text) {
+  Version version;
+  re2::StringPiece rest(text);
+  for (std::int64_t number = 0; RE2::Consume(&rest, R"((\d{1,15})\.?)", &number);) version.push_back(number);
+  return version;
+}
+
+struct Bound {
+  std::string relation;
+  Version version;
+
+  [[nodiscard]] bool admits(Version actual) const {
+    Version bound = version;
+    const bool is_equality = relation.empty() || relation == "==" || relation == "!=";
+    // "0.4" is equal to every 0.4.x.
+    bound.resize(is_equality ? bound.size() : std::max(bound.size(), actual.size()));
+    actual.resize(bound.size());
+    if (is_equality) return (actual == bound) != (relation == "!=");
+    return actual == bound ? relation.ends_with('=') : (actual < bound) == relation.starts_with('<');
+  }
+};
+
+/// Nothing if `range` is not one.
+std::optional<std::vector<Bound>> bounds_of(const std::string& range) {
+  std::vector<Bound> bounds;
+  std::istringstream clauses(range);
+  for (std::string clause; std::getline(clauses, clause, ',');) {
+    std::string relation;
+    std::string version;
+    if (!RE2::FullMatch(clause, R"(\s*(<=|>=|==|!=|<|>|)\s*(\d{1,15}(?:\.\d{1,15})*)(?:\.\*)?\s*)", &relation,
+                        &version)) {
+      return std::nullopt;
+    }
+    bounds.push_back({relation, numbers_of(version)});
+  }
+  return bounds.empty() ? std::nullopt : std::optional(bounds);
+}
+
+bool is_within(const std::string& library, const std::string& value, const std::string& range) {
+  if (library == "device") return matches_glob(range, value);
+  const Version version = numbers_of(value);
+  return !version.empty() && std::ranges::all_of(bounds_of(range).value(),
+                                                 [&](const Bound& bound) { return bound.admits(version); });
+}
+
+/// The subject's own libraries come before the harness's.
+std::optional<std::string> find_version(const std::string& library, const Environment& environment) {
+  for (const std::string& key : {"subject." + library, library, "lib" + library}) {
+    if (environment.contains(key)) return environment.at(key);
+  }
+  return std::nullopt;
+}
+
+std::string read_fault(const Node& node) {
+  std::string id = node.text();
+  if (find_fault(id) == nullptr) node.refuse("unknown fault. " + suggest(id, fault_ids()));
+  return id;
+}
+
+}  // namespace
+
+KnownFailure read_known_failure(const Node& node) {
+  static constexpr std::array<std::string_view, 3> kStatuses = {"fail", "crash", "timeout"};
+  node.allow_only({"reason", "fault", "status", "subject", "versions"});
+  KnownFailure known{.reason = node.at("reason").text()};
+  if (const auto fault = node.find("fault")) {
+    for (const Node& id : fault->json().is_array() ? fault->elements() : std::vector{*fault}) {
+      known.faults.insert(read_fault(id));
+    }
+  }
+  if (const auto status = node.find("status")) {
+    known.status = kStatuses.at(status->choice(kStatuses));
+  } else if (known.faults.empty()) {
+    known.status = "fail";  // a bare reason excuses no crash
+  }
+  if (const auto subject = node.find("subject")) known.subject = subject->text();
+  if (const auto versions = node.find("versions")) {
+    for (const auto& [library, range] : versions->members()) {
+      known.versions[library] = range.text();
+      if (library != "device" && !bounds_of(range.text()))
+        range.refuse(R"(write a range, such as ">=0.4,<0.5".)");
+    }
+  }
+  return known;
+}
+
+std::string why_inapplicable(const KnownFailure& known, const Environment& environment) {
+  const std::string& subject = environment.at("subject");
+  if (!known.subject.empty() && known.subject != subject && !matches_glob(known.subject, subject)) {
+    return fmt::format("its known_failure is for the subject {}", known.subject);
+  }
+  for (const auto& [library, range] : known.versions) {
+    const std::optional<std::string> value = find_version(library, environment);
+    if (value && is_within(library, *value, range)) continue;
+    return fmt::format("its known_failure is for {} {}, and this run has {}", library, range,
+                       value.value_or("none"));
+  }
+  return "";
+}
+
+}  // namespace gdncheck
