@@ -41,7 +41,7 @@ struct DeltaRuleOutputs {
 /// Every gradient is overwritten, not accumulated.
 struct DeltaRuleGradients {
   InputRows d_o;
-  const float* d_final_state = nullptr;  // null: zeros
+  const float* d_final_state = nullptr;  // null: zeros. Must be null unless forward wrote final_state
   OutputRows dq, dk, dv, dg, dbeta;
   float* d_a_log = nullptr;  // needed with a_log
   float* d_dt_bias = nullptr;

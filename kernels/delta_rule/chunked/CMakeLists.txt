@@ -12,7 +12,7 @@ function(add_backend backend backend_type)
   target_sources(gdncheck_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-add_backend(mma MmaBackend chunked.cpp workspace.cpp plan_segments.cu plan_replays.cu chain_pieces.cu)
+add_backend(mma MmaBackend chunked.cpp workspace.cpp plan_segments.cu plan_replays.cu chain_pieces.cu tiny.cu)
 add_backend(hopper HopperBackend tile_map.cpp)
 set_target_properties(gdncheck_hopper_backend PROPERTIES CUDA_ARCHITECTURES 90a-real)
 target_include_directories(gdncheck_hopper_backend SYSTEM PRIVATE ${CUTE_INCLUDE_DIR})

@@ -14,22 +14,29 @@ struct BackwardArguments {
   GradientScratch scratch;
 };
 
-constexpr int kQueries = 0;
-constexpr int kKeys = 1;
-
-/// A tile times its unit is the true matrix.
-struct Units {
-  float history;     // S and Y
+/// A tile times its unit is the true matrix. S and Y are in Slot::unit.
+struct alignas(16) Units {
   float gradient;    // Z and X
   float d_o;         // includes the scale of q
-  float query_pull;  // E, relative to d_o times history
-  float key_pull;    // H, relative to gradient times history
+  float query_pull;  // E, relative to the units of dO and Y
+  float key_pull;    // H, relative to those of X and Y
 };
+
+/// The unit of dO relative to that of Z. Sums are carried in it, so a floor keeps them finite. What that
+/// overstates is far below their rounding.
+__device__ __forceinline__ float relative_unit(float d_o, float gradient) {
+  constexpr float kFloor = 0x1p-56F;
+  const float ratio = d_o * per(gradient);
+  return fabsf(ratio) < kFloor ? kFloor : ratio;
+}
 
 struct BackwardSlot : Slot {
   float l2norm_factors[2][kChunk];  // of q and k
-  Largest<4> largest_d_o, largest_query_pull, largest_key_pull;
+  Largest<4> largest_pulls[2];
   Units units;
+  uint4* results[2];  // dq and dk
+  SumPair* group_sums;
+  float* d_beta;
 };
 
 template <class V>
@@ -39,10 +46,9 @@ struct BackwardBlock {
   static constexpr bool kSumsFit = kStages > 1;
 
   struct Inputs {
-    Tile q[2];
-    Tile k[2];
+    Tile qk[2][2];
     Tile d_o[2];
-    Tile coupling;  // C, later H
+    Tile coupling;  // C, later H + H^T
   };
 
   struct Shared {
@@ -54,17 +60,21 @@ struct BackwardBlock {
     Tile solution[2];     // X
     BackwardSlot slots[kStages];
     std::conditional_t<kSumsFit, ChunkSums[kStages], char> sums;
-    Barrier history;         // S and Y are in, and the value head before this one has left its dq and dk
-    Barrier solved;          // Z and X are in, and P and C are spent
-    Barrier query_pull;      // E is in
-    Barrier key_pull;        // H is in
-    Barrier history_free;    // S, Y, Z and X are spent
-    Barrier attention_free;  // E is spent; in a replay, P
+    Barrier history;          // S and Y are in
+    Barrier turn;             // the value head before this one has left its dq and dk
+    Barrier attention_spent;  // P is spent
+    Barrier solved;           // Z and X are in, and C is spent
+    Barrier query_pull;       // E is in
+    Barrier key_pull;         // H is in
+    Barrier history_free;     // S, Y and Z are spent, and so is X but for dv
+    Barrier solution_free;    // dv is stored
+    Barrier attention_free;   // E is spent; in a replay, P
   };
 
   const BackwardArguments<Backend>& arguments;
   const Pass& pass;
   Shared& shared;
+  int warp_in_group;
 
   __device__ __forceinline__ BackwardSlot& slot(int n) const { return shared.slots[n % kStages]; }
   __device__ __forceinline__ Inputs& inputs(int n) const { return shared.inputs[n % kStages]; }
@@ -74,15 +84,6 @@ struct BackwardBlock {
     } else {
       return arguments.scratch.sums[blockIdx.x];
     }
-  }
-
-  /// The task's place among the value heads of its key head.
-  __device__ __forceinline__ int group_size() const { return pass.in.value_heads / pass.in.key_heads; }
-  __device__ __forceinline__ bool opens_group(const Task& task) const {
-    return task.head == task.key_head * group_size();
-  }
-  __device__ __forceinline__ bool closes_group(const Task& task) const {
-    return task.head + 1 == (task.key_head + 1) * group_size();
   }
 };
 

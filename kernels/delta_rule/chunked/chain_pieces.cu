@@ -1,83 +1,108 @@
 #include "kernels/delta_rule/chunked/plan.hpp"
-#include "kernels/delta_rule/chunked/tile.cuh"
+#include "kernels/delta_rule/chunked/square.cuh"
 
-// A state's value columns are independent, so a block carries a strip of them down a whole chain, in fp32.
+// A state's value columns are independent, so a block carries a strip of them down a whole chain of pieces.
+// Each warp has 16 of its rows.
 namespace gdncheck::kernels::cuda::chunked {
 namespace {
 
-constexpr int kStrip = 8;
-constexpr int kStrips = kHeadSize / kStrip;
-constexpr int kShares = 4;  // threads that share one row's sum
-constexpr int kShare = kHeadSize / kShares;
+constexpr int kSquaresAcross = kHeadSize / 16;
+constexpr int kThreads = 32 * kSquaresAcross;
+constexpr int kStripSquares = 2;
+constexpr int kStripCount = kSquaresAcross / kStripSquares;
 
-struct alignas(16) Strip {
-  float rows[kHeadSize][kStrip];
+struct Shared {
+  WideSplit state[2][kSquaresAcross][kStripSquares][32];  // transposed; by turn, square and lane
+  Window windows[kThreads];                               // from the chain's first cut on
 };
 
-struct Strips {
-  Strip state;
-  Strip partial[kShares];
+struct Piece {
+  Square transition[kSquaresAcross];
+  Square residue[kStripSquares];
 };
 
-/// Two neighbouring elements of the strip are each thread's to finish.
-__device__ float2& own_pair(Strip& strip) { return reinterpret_cast<float2*>(strip.rows)[threadIdx.x]; }
-
-__device__ float2& own_residue(const Pass& pass, std::int64_t piece) {
-  const unsigned row = threadIdx.x / (kStrip / 2);
-  const unsigned column = blockIdx.x % kStrips * kStrip + threadIdx.x % (kStrip / 2) * 2;
-  return *reinterpret_cast<float2*>(pass.plan.residues + piece + row * kHeadSize + column);
+/// The place of the thread's pair in the warp's first square of a state.
+__device__ int place_of(int pair) {
+  return (static_cast<int>(threadIdx.x / 32) * 16 + Square::row(2 * pair)) * kHeadSize + column_of(pair);
 }
 
-__device__ void advance(const Pass& pass, std::int64_t piece, Strips& strips) {
-  const auto row = static_cast<int>(threadIdx.x % kHeadSize);
-  const auto share = static_cast<int>(threadIdx.x / kHeadSize);
-  const float* transition = pass.plan.transitions + piece + share * kShare * kHeadSize + row;
-  float weights[kShare];
-  unrolled<kShare>([&](int k) { weights[k] = transition[k * kHeadSize]; });
-  float2 result = own_residue(pass, piece);
-  __syncthreads();
-
-  float sums[kStrip] = {};
-  unrolled<kShare>([&](int k) {
-    unrolled<kStrip>([&](int c) { sums[c] += weights[k] * strips.state.rows[share * kShare + k][c]; });
+__device__ Square read_square(const float* state, int square) {
+  Square result;
+  unrolled<4>([&](int p) {
+    const float2 pair = *reinterpret_cast<const float2*>(state + 16 * square + place_of(p));
+    result.x[2 * p] = pair.x;
+    result.x[2 * p + 1] = pair.y;
   });
-  unrolled<kStrip>([&](int c) { strips.partial[share].rows[row][c] = sums[c]; });
-  __syncthreads();
-
-  for (Strip& partial : strips.partial) {
-    result.x += own_pair(partial).x;
-    result.y += own_pair(partial).y;
-  }
-  own_pair(strips.state) = result;
-  own_residue(pass, piece) = result;
+  return result;
 }
 
-__global__ void __launch_bounds__(kShares* kHeadSize, 2)
-    chain_pieces_kernel(const __grid_constant__ Pass pass) {
-  static_assert(kShares * 2 == kStrip);
-  const int heads = pass.in.value_heads;
-  const int head = static_cast<int>(blockIdx.x / kStrips) % heads;
-  int cut = static_cast<int>(blockIdx.x / kStrips) / heads;
-  if (cut >= pass.plan.counts->cuts) return;
-  Window window = pass.plan.windows[cut * heads + head];
-  if (!window.anchored) return;
+__device__ int first_square() { return static_cast<int>(blockIdx.x % kStripCount) * kStripSquares; }
 
-  auto& strips = dynamic_shared<Strips>();
-  int slot = kMostPieces - window.pieces;
-  own_pair(strips.state) = own_residue(pass, pass.piece_offset(cut, head, slot++));
-  do {
-    for (; slot < kMostPieces; ++slot) advance(pass, pass.piece_offset(cut, head, slot), strips);
-    cut += pass.onward();
-    window = pass.plan.windows[cut * heads + head];
-    slot = kMostPieces - window.pieces;
-  } while (window.pieces > 0 && !window.anchored);
+__device__ __forceinline__ void read_piece(Piece& piece, const Pass& pass, std::int64_t offset,
+                                           bool with_transition) {
+  unrolled<kStripSquares>(
+      [&](int n) { piece.residue[n] = read_square(pass.plan.residues + offset, first_square() + n); });
+  if (!with_transition) return;
+  unrolled<kSquaresAcross>(
+      [&](int k) { piece.transition[k] = read_square(pass.plan.transitions + offset, k); });
+}
+
+__global__ void __launch_bounds__(kThreads) chain_pieces_kernel(const __grid_constant__ Pass pass) {
+  begin_kernel();
+  const int heads = pass.in.value_heads;
+  const int head = static_cast<int>(blockIdx.x / kStripCount) % heads;
+  const int first_cut = static_cast<int>(blockIdx.x / kStripCount) / heads;
+  const int cuts = pass.plan.counts->cuts;
+  if (first_cut >= cuts) return;
+  auto& shared = dynamic_shared<Shared>();
+  const int own_cut = first_cut + static_cast<int>(threadIdx.x) * pass.onward();
+  if (own_cut >= 0 && own_cut < cuts) shared.windows[threadIdx.x] = pass.plan.windows[own_cut * heads + head];
+  __syncthreads();
+  if (!shared.windows[0].anchored) return;
+
+  int window = 0;
+  int slot = kMostPieces - shared.windows[0].pieces;
+  std::int64_t offset = pass.piece_offset(first_cut, head, slot);
+  Piece next{};
+  read_piece(next, pass, offset, false);
+  for (int turn = 0;; ++turn) {
+    Piece piece = next;
+    float* const result = pass.plan.residues + offset + 16 * first_square();
+    bool more = true;
+    if (++slot == kMostPieces) {
+      const Window following = shared.windows[++window];
+      slot = kMostPieces - following.pieces;
+      more = following.pieces > 0 && !following.anchored;
+    }
+    offset = pass.piece_offset(first_cut + window * pass.onward(), head, slot);
+    if (more) read_piece(next, pass, offset, true);
+
+    if (turn > 0) {
+      unrolled<kSquaresAcross>([&](int k) {
+        const WideSplit left(piece.transition[k]);
+        unrolled<kStripSquares>([&](int n) {
+          piece.residue[n] = add_row_products(piece.residue[n], left, shared.state[turn % 2][k][n][lane()]);
+        });
+      });
+      unrolled<4 * kStripSquares>([&](int i) {
+        const float* pair = piece.residue[i / 4].x + i % 4 * 2;
+        *reinterpret_cast<float2*>(result + i / 4 * 16 + place_of(i % 4)) = {pair[0], pair[1]};
+      });
+    }
+    if (!more) return;
+    unrolled<kStripSquares>([&](int n) {
+      shared.state[(turn + 1) % 2][threadIdx.x / 32][n][lane()] = transposed(WideSplit(piece.residue[n]));
+    });
+    __syncthreads();
+  }
 }
 
 }  // namespace
 
 void chain_pieces(const Pass& pass, Stream stream) {
-  launch(chain_pieces_kernel, "chain_pieces", pass.plan.most_cuts * pass.in.value_heads * kStrips,
-         kShares * kHeadSize, sizeof(Strips), stream, pass);
+  static_assert(kMostCuts <= kThreads);
+  launch(chain_pieces_kernel, "chain_pieces", pass.plan.most_cuts * pass.in.value_heads * kStripCount,
+         kThreads, sizeof(Shared), stream, pass);
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

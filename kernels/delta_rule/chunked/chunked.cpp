@@ -13,7 +13,8 @@ namespace {
 
 template <class Element>
 bool aligned(TokenRows<Element> rows) {
-  return reinterpret_cast<std::uintptr_t>(rows.data) % 16 == 0 && rows.stride % 8 == 0;
+  return reinterpret_cast<std::uintptr_t>(rows.data) % 16 == 0 && rows.stride % 8 == 0 &&
+         rows.stride < 1 << 28;
 }
 
 bool fits_tile(int head_size) { return head_size <= kHeadSize && head_size % 8 == 0; }
@@ -93,6 +94,8 @@ void backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients, co
   require(aligned(gradients.d_o) && aligned(gradients.dq) && aligned(gradients.dk) && aligned(gradients.dv),
           delta_rule_name,
           "the rows of d_o, dq, dk and dv must be aligned to 16 bytes, like those of q, k and v");
+  require(gradients.d_initial_state == nullptr || in.initial_state != nullptr, delta_rule_name,
+          "d_initial_state needs initial_state");
   Arena saved(launch.saved);
   Arena arena(launch.scratch);
   const BackwardScratch scratch = place_backward_scratch(arena, in);

@@ -3,84 +3,116 @@
 #include "kernels/delta_rule/chunked/task.cuh"
 
 // C = N (I + beta N)^-1 for a strictly lower triangular N, by one warpgroup. Each warp has 16 rows, in four
-// squares. Substitution stays accurate when keys repeat, which a power series does not.
+// squares. Substitution stays accurate when keys repeat, which a power series does not. Blocks on the
+// diagonal are solved first, and the others from right to left:
+//   C_ij = (N_ij - sum over k > j of C_ik beta N_kj) (I - beta C_jj)
 namespace gdncheck::kernels::cuda::chunked {
 
-constexpr int kSquare = 16;
+/// The four 8x8 corners of a square, as its pairs number them.
+constexpr int kUpperLeft = 0;
+constexpr int kLowerLeft = 1;
+constexpr int kLowerRight = 3;
 
-/// Padded against bank conflicts.
-struct alignas(16) SquareScratch {
-  float rows[kSquare][kSquare + 4];
+struct alignas(16) Corner {
+  float rows[8][8];
+  float against_bank_conflicts[4];
 };
 
-/// Calls `visit` with each of the thread's pairs in the warp's diagonal square, and the pair's place in
-/// `scratch`.
-template <class Visit>
-__device__ __forceinline__ void for_diagonal_pairs(SquareScratch& scratch, Visit visit) {
-  unrolled<4>([&](int square) {
-    if (square != warp()) return;
-    unrolled<4>([&](int p) {
-      visit(4 * square + p, *reinterpret_cast<float2*>(&scratch.rows[row_of(p) % kSquare][column_of(p)]));
+/// Turns the two diagonal corners of a square from N into C, in fp32. `beta` is its part of a TokenVector.
+__device__ __forceinline__ void solve_corners(float2 (&square)[4], const float* beta, Corner* scratch) {
+  const int row = lane() / 4;
+  const int member = lane() % 4;
+  reinterpret_cast<float2*>(scratch[0].rows)[lane()] = square[kUpperLeft];
+  reinterpret_cast<float2*>(scratch[1].rows)[lane()] = square[kLowerRight];
+  __syncwarp();
+
+  // Of the four lanes with the same row, two solve that row of each corner.
+  const bool lower = member >= 2;
+  const Corner& corner = scratch[lower ? 1 : 0];
+  const float* corner_beta = beta + TokenVector::place(lower ? 8 : 0);
+  float solved[8] = {};
+  unrolled<7>([&](int from_right) {
+    const int k = 7 - from_right;
+    const float weight = (k == row ? 1.0F : 0.0F) - solved[k] * corner_beta[TokenVector::place(k)];
+    unrolled<7>([&](int j) {
+      if (j < k) solved[j] += weight * corner.rows[k][j];
     });
   });
+  const bool odd = member % 2 == 1;
+  const float2 left = odd ? float2{solved[2], solved[3]} : float2{solved[0], solved[1]};
+  const float2 right = odd ? float2{solved[6], solved[7]} : float2{solved[4], solved[5]};
+  const float2 given = lower ? left : right;
+  const float2 got{__shfl_xor_sync(kAllLanes, given.x, 2), __shfl_xor_sync(kAllLanes, given.y, 2)};
+  square[kUpperLeft] = lower ? got : left;
+  square[kLowerRight] = lower ? right : got;
 }
 
-/// Turns the warp's diagonal square of N into that of C, in fp32. A lane solves for one column.
-__device__ __forceinline__ void solve_diagonal(Block& block, const float* beta, SquareScratch& scratch) {
-  for_diagonal_pairs(scratch, [&](int p, float2& place) { place = pair_of(block, p); });
-  __syncwarp();
-  const int column = lane() % kSquare;
-  float coupling[kSquare];
-  float inverse[kSquare] = {};
-  unrolled<kSquare>([&](int i) {
-    coupling[i] = 0;
-    unrolled<kSquare>([&](int k) {
-      if (k < i) coupling[i] += scratch.rows[i][k] * inverse[k];
-    });
-    inverse[i] = (i == column ? 1.0F : 0.0F) - beta[kSquare * warp() + i] * coupling[i];
-  });
-  __syncwarp();
-  if (lane() < kSquare) unrolled<kSquare>([&](int i) { scratch.rows[i][column] = coupling[i]; });
-  __syncwarp();
-  for_diagonal_pairs(scratch, [&](int p, const float2& place) { set_pair(block, p, place); });
-  __syncwarp();
+/// Turns the warp's diagonal square from N into C.
+template <class T>
+__device__ __forceinline__ void solve_square(float2 (&square)[4], const TokenVector& beta, RowValues row_beta,
+                                             Corner* scratch) {
+  const float2 right_beta =
+      *reinterpret_cast<const float2*>(beta.values + TokenVector::place(16 * warp() + column_of(2)));
+  const std::uint32_t unsolved[2] = {transpose_matrix(pack<T>(square[kLowerLeft])), 0};
+  solve_corners(square, beta.values + 16 * warp(), scratch);
+  const std::uint32_t upper[2] = {transpose_matrix(pack<T>(square[kUpperLeft] * -row_beta.x[0])), 0};
+  float sum[4] = {square[kLowerLeft].x, square[kLowerLeft].y, 0, 0};
+  std::uint32_t left[4] = {pack<T>(square[kLowerRight] * right_beta * -1.0F), 0, 0, 0};
+  mma_16x8<T>(sum, left, unsolved);
+  left[0] = pack<T>(sum[0], sum[1]);
+  mma_16x8<T>(sum, left, upper);
+  square[kLowerLeft] = {sum[0], sum[1]};
 }
 
-/// Turns `block` from N into C. Uses all of `work`, and the warp's own rows of `spare`.
+/// Turns `block` from N into C. `work` is overwritten.
 template <class V>
-__device__ __forceinline__ void solve_coupling(Block& block, const float* beta, Tile& work, Tile& spare) {
+__device__ __forceinline__ void solve_coupling(Block& block, const TokenVector& beta, Tile& work,
+                                               int own_square) {
   using T = typename V::Operand;
-  solve_diagonal(block, beta, *reinterpret_cast<SquareScratch*>(&spare.cell(kSquare * warp(), 0)));
+  const RowValues row_beta = beta.rows();
+  float2 diagonal[4] = {};
+  unrolled<kPairs>([&](int p) {
+    if (p / 4 == own_square) diagonal[p % 4] = pair_of(block, p);
+  });
+  solve_square<T>(diagonal, beta, row_beta, reinterpret_cast<Corner*>(work.cells + 16 * 8 * own_square));
 
   // `work` gets N below the diagonal squares, and -beta C in them.
-  const RowValues row_beta = row_values(beta);
-  Fragment shared;
+  Fragment shared = rounded<T>(block);
   unrolled<kPairs>([&](int p) {
-    const float factor = p / 4 == warp() ? -row_beta.x[p % 2] : 1;
-    shared.x[p] = pack<T>(block.x[2 * p] * factor, block.x[2 * p + 1] * factor);
+    if (p / 4 != own_square) return;
+    set_pair(block, p, diagonal[p % 4]);
+    shared.x[p] = pack<T>(diagonal[p % 4] * -row_beta.x[p % 2]);
   });
-  V::Backend::store(work, shared);
-  sync_warpgroup(kScoreGroup);
+  __syncwarp();
+  store<typename V::Backend>(work, shared);
+  const ColumnValues column_beta = beta.columns();
+  sync_score_group();
 
-  // C_ij = (N_ij - sum over k > j of C_ik beta N_kj) (I - beta C_jj), from right to left.
+  const auto squares = right_squares(work);
+  RightSquare below[3];
+  RightSquare on_diagonal{};
   unrolled<4>([&](int from_right) {
     const int k = 3 - from_right;
-    if (k > warp()) return;
+    if (k > own_square) return;
+    unrolled<3>([&](int j) {
+      if (j < k) below[j] = right_square(squares, k, j);
+    });
     float* square = block.x + 8 * k;
     std::uint32_t left[4];
-    if (k < warp()) {
-      unrolled<4>([&](int p) { left[p] = pack<T>(square[2 * p], square[2 * p + 1]); });
-      add_square<T>(square, left, work, k, k);
+    if (k < own_square) {
+      unrolled<4>([&](int p) { left[p] = pack<T>(pair_of(block, 4 * k + p)); });
+      add_square<T>(square, left, on_diagonal);
     }
-    unrolled<4>([&](int p) {
-      const float2 factor = column_values(beta, 4 * k + p);
-      left[p] = pack<T>(-square[2 * p] * factor.x, -square[2 * p + 1] * factor.y);
-    });
-    unrolled<3>([&](int j) {
-      if (j < k) add_square<T>(block.x + 8 * j, left, work, k, j);
+    if (k == 0) return;
+    on_diagonal = right_square(squares, k - 1, k - 1);
+    unrolled<4>(
+        [&](int p) { left[p] = pack<T>(pair_of(block, 4 * k + p) * column_beta[4 * k + p] * -1.0F); });
+    unrolled<3>([&](int back) {
+      const int j = k - 1 - back;
+      if (j >= 0) add_square<T>(block.x + 8 * j, left, below[j]);
     });
   });
-  sync_warpgroup(kScoreGroup);
+  sync_score_group();
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

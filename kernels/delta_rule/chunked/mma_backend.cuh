@@ -6,18 +6,17 @@ namespace gdncheck::kernels::cuda::chunked {
 
 /// A [tokens, heads, width] tensor of 16-bit elements.
 struct HeadRows {
-  std::uint16_t* data;
-  std::int64_t stride;
-  int width;
+  uint4* data;
+  int stride, width;  // in cells
 
   __device__ __forceinline__ uint4* cell(int token, int head, int index) const {
-    return reinterpret_cast<uint4*>(data + token * stride + head * width) + index;
+    return data + std::int64_t{token} * stride + (head * width + index);
   }
 };
 
 template <class Element>
 HeadRows head_rows(TokenRows<Element> rows, int width) {
-  return {static_cast<std::uint16_t*>(const_cast<void*>(rows.data)), rows.stride, width};
+  return {static_cast<uint4*>(const_cast<void*>(rows.data)), static_cast<int>(rows.stride / 8), width / 8};
 }
 
 /// Products by mma.sync and copies by cp.async. This also documents what a backend provides.
@@ -39,8 +38,10 @@ struct MmaBackend : MmaPipeline {
 
   template <class T, class B>
   static __device__ __forceinline__ void add_product(Block& sum, const Fragment& a, const B& b) {
-    unrolled<4>(
-        [&](int k) { unrolled<4>([&](int n) { add_square<T>(sum.x + 8 * n, a.x + 4 * k, b, k, n); }); });
+    const auto squares = right_squares(b);
+    unrolled<4>([&](int k) {
+      unrolled<4>([&](int n) { add_square<T>(sum.x + 8 * n, a.x + 4 * k, right_square(squares, k, n)); });
+    });
   }
 
   template <class T, class A, class B>
@@ -64,15 +65,21 @@ struct MmaBackend : MmaPipeline {
   /// Must follow a thread's writes to a tile before a product or copy reads them.
   static __device__ __forceinline__ void publish_tiles() {}
 
-  static __device__ __forceinline__ void store(Tile& tile, const Fragment& fragment) {
-    unrolled<kPairs>([&](int p) { word(tile, row_of(p), p / 2) = fragment.x[p]; });
-  }
+  /// Writes four pairs, or their transpose, to a square of a tile, by one warp. It counts as Squares does.
+  template <bool kTranspose>
+  struct SquareWriter {
+    Tile& tile;
+    int first_row, first_column;
 
-  static __device__ __forceinline__ void store_transposed(Tile& tile, const Fragment& fragment) {
-    unrolled<kPairs>([&](int p) {
-      word(tile, 8 * (p / 2) + lane() / 4, 2 * warp() + p % 2) = transpose_matrix(fragment.x[p]);
-    });
-  }
+    __device__ __forceinline__ void write(int row, int column, const std::uint32_t* pairs) const {
+      unrolled<4>([&](int p) {
+        uint4& cell = tile.cell(16 * (first_row + row) + 8 * (kTranspose ? p / 2 : p % 2) + lane() / 4,
+                                2 * (first_column + column) + (kTranspose ? p % 2 : p / 2));
+        reinterpret_cast<std::uint32_t*>(&cell)[lane() % 4] =
+            kTranspose ? transpose_matrix(pairs[p]) : pairs[p];
+      });
+    }
+  };
 
   // Copies, by one warp.
 
@@ -80,7 +87,7 @@ struct MmaBackend : MmaPipeline {
   static __device__ __forceinline__ void load_rows(Tile (&tiles)[2], const Rows& from, int token, int head,
                                                    int count, Barrier& /*landed*/) {
     const int index = lane() % 16;
-    const bool present = 8 * index < from.width;
+    const bool present = index < from.width;
     for (int row = lane() / 16; row < count; row += 2) {
       copy_async(&tiles[index / 8].cell(row, index % 8), from.cell(token + row, head, present ? index : 0),
                  present);
@@ -98,13 +105,15 @@ struct MmaBackend : MmaPipeline {
     landed.arrive();
   }
 
-  /// A hint that load_cells will follow.
+  // Hints that a load will follow.
+  static __device__ __forceinline__ void prefetch_rows(const Rows& /*from*/, int /*token*/, int /*head*/,
+                                                       int /*count*/) {}
   static __device__ __forceinline__ void prefetch_cells(const void* /*from*/, int /*count*/) {}
 
   static __device__ __forceinline__ void store_rows(const Rows& to, const Tile (&tiles)[2], int token,
                                                     int head, int count) {
     const int index = lane() % 16;
-    if (8 * index >= to.width) return;
+    if (index >= to.width) return;
 #pragma unroll 4
     for (int row = lane() / 16; row < count; row += 2) {
       *to.cell(token + row, head, index) = tiles[index / 8].cell(row, index % 8);
@@ -118,11 +127,6 @@ struct MmaBackend : MmaPipeline {
 
   /// Waits until this warp's stores have read their shared memory.
   static __device__ __forceinline__ void finish_stores() { __syncwarp(); }
-
- private:
-  static __device__ __forceinline__ std::uint32_t& word(Tile& tile, int row, int cell) {
-    return reinterpret_cast<std::uint32_t*>(&tile.cell(row, cell))[lane() % 4];
-  }
 };
 
 }  // namespace gdncheck::kernels::cuda::chunked

@@ -4,6 +4,7 @@
 #include "kernels/delta_rule/chunked/forward.cuh"
 #include "kernels/delta_rule/chunked/passes.hpp"
 #include "kernels/delta_rule/chunked/plan.hpp"
+#include "kernels/delta_rule/chunked/tiny.hpp"
 
 namespace gdncheck::kernels::cuda::chunked {
 
@@ -14,6 +15,7 @@ using VariantFor = Variant<Backend, std::conditional_t<kPrecision == Precision::
 template <class Kernel>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     delta_rule_kernel(const __grid_constant__ typename Kernel::Arguments arguments) {
+  begin_kernel();
   Kernel::run(arguments);
 }
 
@@ -53,6 +55,7 @@ void Passes<Backend, kPrecision>::forward(const Pass& pass, const DeltaRuleOutpu
                                             value_rows<Backend>(in, in.v), value_rows<Backend>(in, out.o),
                                             pass};
   launch_pass<Forward, Backend, kPrecision>(arguments, stream);
+  tiny_forward(pass, out, stream);
 }
 
 template <class Backend, Precision kPrecision>
@@ -68,6 +71,7 @@ void Passes<Backend, kPrecision>::backward(const Pass& pass, const DeltaRuleGrad
                                              .pass = pass,
                                              .scratch = scratch};
   launch_pass<Backward, Backend, kPrecision>(arguments, stream);
+  tiny_backward(pass, gradients, scratch, stream);
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

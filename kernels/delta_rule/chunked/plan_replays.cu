@@ -5,7 +5,7 @@
 namespace gdncheck::kernels::cuda::chunked {
 namespace {
 
-constexpr int kWarps = 32;
+constexpr int kWarps = 16;
 /// The log of a weight below 2^-24.
 constexpr float kForgotten = -17;
 
@@ -56,6 +56,8 @@ __device__ int remembered_chunks(const Pass& pass, const Segment& segment, int h
       total += shrinkage.logs[i];
       if (total < kForgotten) return seen + i + 1;
     }
+    // Giving up is always safe, and at this rate the search would fail by far.
+    if (2 * total * static_cast<float>(chunks) > kForgotten * static_cast<float>(seen + kWarps)) return 0;
     __syncthreads();
   }
   return 0;
@@ -71,6 +73,7 @@ __device__ void add_replay(const Pass& pass, const Replay& replay) {
 }
 
 __global__ void __launch_bounds__(32 * kWarps) plan_replays_kernel(const __grid_constant__ Pass pass) {
+  begin_kernel();
   const int cut = static_cast<int>(blockIdx.x) / pass.in.value_heads;
   const int head = static_cast<int>(blockIdx.x) % pass.in.value_heads;
   if (cut >= pass.plan.counts->cuts) return;

@@ -33,7 +33,7 @@ __device__ void for_each_sequence(const Pass& pass, Visit visit) {
     const auto length = static_cast<int>(sequence_start(pass.in.packing, index + 1)) - start;
     Segment whole{index, start, length, 0, 0, -1, 0};
     whole.end = whole.sequence_chunks();
-    if (length > 0 || pass.exit != nullptr) visit(whole);
+    if ((length > 0 || pass.exit != nullptr) && !pass.is_tiny(length)) visit(whole);
   }
 }
 

@@ -16,6 +16,38 @@ __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Returns `value`, which the compiler then treats as made here.
+template <class T>
+__device__ __forceinline__ T opaque(T value) {
+  if constexpr (std::is_same_v<T, float>) {
+    asm volatile("" : "+f"(value)::"memory");
+  } else {
+    asm volatile("" : "+r"(value)::"memory");
+  }
+  return value;
+}
+
+// Left to itself, the compiler hoists every address and mask that follows from the thread's index out of the
+// main loop, then spills them or reads the index again. Either costs hundreds of cycles here. So the index
+// lives in a named register, which new_phase() appears to change.
+
+/// Must be a kernel's first statement, if it calls thread().
+__device__ __forceinline__ void begin_kernel() {
+  asm volatile(".reg .b32 thread_index; mov.u32 thread_index, %tid.x;");
+}
+
+/// The whole warp must call this.
+__device__ __forceinline__ void new_phase() {
+  asm volatile(
+      "{ .reg .b32 all; vote.sync.ballot.b32 all, 1, -1; and.b32 thread_index, thread_index, all; }");
+}
+
+__device__ __forceinline__ unsigned thread() {
+  unsigned index;
+  asm volatile("mov.u32 %0, thread_index;" : "=r"(index));
+  return index;
+}
+
 template <class Layout>
 __device__ __forceinline__ Layout& dynamic_shared() {
   extern __shared__ __align__(1024) unsigned char bytes[];
@@ -64,6 +96,12 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return x;
 }
 
+/// Within an ulp.
+__device__ __forceinline__ float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 /// Meets `threads` threads at hardware barrier `id`.
 __device__ __forceinline__ void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
@@ -93,7 +131,7 @@ struct Barrier {
         "{ .reg .pred ended;\n"
         "again:\n"
 #if __CUDA_ARCH__ >= 900
-        "mbarrier.try_wait.parity.shared.b64 ended, [%0], %1;\n"
+        "mbarrier.try_wait.parity.shared.b64 ended, [%0], %1, 1000000;\n"
 #else
         "mbarrier.test_wait.parity.shared.b64 ended, [%0], %1;\n"
         "@!ended nanosleep.u32 20;\n"
@@ -121,11 +159,6 @@ __device__ __forceinline__ void wait_for_at_least(const int* from, int value) {
     asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(from) : "memory");
     if (seen >= value) return;
   }
-}
-
-/// Tells L2 that a 128-byte line is dead, so that it is never written back.
-__device__ __forceinline__ void discard_line(void* line) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
 }
 
 template <class Arguments>

@@ -17,7 +17,7 @@ struct State {
     unit = 1;
     bound = 0;
     keys[0] = keys[1] = {};
-    if (V::kReplay && task.probe) {
+    if (V::kReplay && task.role.probe) {
       for_each_run(half, [&](int key, int value, auto element) {
         unrolled<8>([&](int i) { element(i) = key + i == value ? 1 : 0; });
       });
@@ -34,9 +34,9 @@ struct State {
     }
     if constexpr (V::kScaled) {
       constexpr float kRootOfHeadSize = 11.32F;
-      slot.extremes.entry.offer(largest);
+      slot.largest_entry.offer(largest);
       sync_state_groups();
-      bound = kRootOfHeadSize * slot.extremes.entry.get();
+      bound = kRootOfHeadSize * slot.largest_entry.get();
     }
   }
 
@@ -48,11 +48,13 @@ struct State {
   }
 
   /// Picks a unit in which nothing that this chunk rounds can overflow. Both warpgroups pick the same one.
-  __device__ __forceinline__ void choose_unit(const Slot& slot) {
+  /// One token adds at most `step` to the length of a column.
+  __device__ __forceinline__ void choose_unit(const Extremes& extremes, float step, float decay) {
     if constexpr (V::kScaled) {
-      const float growth = kChunk * slot.extremes.step.get();
-      const float chosen = unit_for((bound + growth) * slot.extremes.reach.get());
-      bound = bound * slot.gates.whole() + growth;
+      // Y and X can exceed the state by the length of a key, and are then multiplied by beta.
+      const float reach = fmaxf(extremes.lengths[kKeys], 1) * fmaxf(extremes.beta / 2, 1);
+      const float chosen = unit_for((bound + kChunk * step) * reach);
+      bound = bound * decay + kChunk * step;
       if (chosen == unit) return;
       // The ratio of two units need not fit a float.
       for (Block& block : keys) {
@@ -78,9 +80,9 @@ struct State {
   __device__ __forceinline__ void for_each_in(StateView view, int half, Visit visit) {
     for_each_run(half, [&](int key, int value, auto element) {
       if (key >= view.keys || value >= view.values) return;
-      float* stored = view.data + key * view.key_stride + value * view.value_stride;
+      float* stored = view.data + key * view.values + value;
       __builtin_assume(__isGlobal(stored));
-      unrolled<8>([&](int i) { visit(element(i), stored[i * view.key_stride]); });
+      unrolled<8>([&](int i) { visit(element(i), stored[i * view.values]); });
     });
   }
 };

@@ -16,49 +16,68 @@ struct Variant {
   static constexpr bool kScaled = std::is_same_v<Operand, __half>;
 };
 
-/// A block's warpgroups: 0 and 1 each carry half of the state's value columns.
+// A block's warpgroups. 0 and 1 each carry half of the state's value columns.
 constexpr int kScoreGroup = 2;
-constexpr int kCopyGroup = 3;
+constexpr int kInputGroup = 3;  // its first warp feeds the block, and the others convert the inputs
 constexpr int kBlockThreads = 4 * kGroupThreads;
 constexpr int kStateThreads = 2 * kGroupThreads;
 
-__device__ __forceinline__ void sync_warpgroup(int group) { sync_threads(1 + group, kGroupThreads); }
-__device__ __forceinline__ void sync_state_groups() { sync_threads(4, kStateThreads); }
+__device__ __forceinline__ void sync_score_group() { sync_threads(1, kGroupThreads); }
+__device__ __forceinline__ void sync_state_groups() { sync_threads(2, kStateThreads); }
 /// The two warps, one in each state warpgroup, that hold the same rows.
-__device__ __forceinline__ void sync_row_partners() { sync_threads(5 + warp(), 64); }
+__device__ __forceinline__ void sync_row_partners() { sync_threads(3 + warp(), 64); }
+
+constexpr int kQueries = 0;
+constexpr int kKeys = 1;
 
 /// An fp32 state in GPU memory.
 struct StateView {
   float* data;  // null: there is none
-  std::int16_t keys, values;
-  std::int16_t key_stride, value_stride;
+  int keys, values;
 };
 
-/// A run is the chunks of one segment or piece, for one head.
-struct Task {
-  StateView entry;  // read by a run's first task
-  StateView exit;   // written by its last
-  int token, rows;
-  int head, key_head;
-  int slot;       // of the saved state that enters the chunk; -1 if that is zero
-  int run, step;  // for Plan::progress
-  bool stop;      // nothing else is valid, and no task follows
-  bool first, last;
-  bool probe;  // starts from the identity and ignores the values, and so finds a transition
+/// Fits one register.
+struct Role {
+  int rows : 8;
+  unsigned stop : 1;             // nothing else is valid, and no task follows
+  unsigned first : 1, last : 1;  // of its run
+  unsigned probe : 1;            // starts from the identity and ignores the values, and so finds a transition
+  unsigned opens_group : 1, closes_group : 1;  // its head is the first, or last, of its key head
 
   __device__ __forceinline__ int value_rows() const { return probe ? 0 : rows; }
 };
 
-/// Rows past the end of the sequence neither decay nor write.
-struct alignas(16) Gates {
-  float level[kChunk];  // log2 of from_start
-  float beta[kChunk];
-  float from_start[kChunk];  // a
-  float to_end[kChunk];      // r
-  float update[kChunk];      // the weight of a row in the state's update: beta r forward, -beta a backward
-  float lead;  // a sequence's first decay, which is applied to its initial state instead; else 1
+/// A run is the chunks of one segment or piece, for one head.
+struct Task {
+  Role role;
+  uint4* saved_state;  // that enters the chunk; null if that is zero, or nothing is saved
+  StateView entry;     // read by a run's first task
+  StateView exit;      // written by its last
+  int token, head;
+  int run, step;  // for Plan::progress
+};
 
-  __device__ __forceinline__ float whole() const { return from_start[kChunk - 1]; }
+/// Rows past the end of the sequence neither decay nor write.
+struct Gates {
+  TokenVector level;  // log2 of from_start
+  TokenVector beta;
+  TokenVector from_start;  // a
+  TokenVector read;        // the weight of what a row reads from the state: a / beta_unit forward, r backward
+  TokenVector update;      // the weight of a row in the state's update: beta r forward, -beta a backward
+};
+
+/// Magnitudes within the chunk, from which units are chosen.
+struct alignas(16) Extremes {
+  float value;  // of v, or dO
+  float beta;
+  float lengths[2];  // of q and k; left at 0 under l2norm
+
+  __device__ __forceinline__ float length(int which) const {
+    return lengths[which] == 0 ? 1 : lengths[which];
+  }
+
+  /// Forward, P is in this unit, so that a head whose betas are all tiny loses nothing.
+  __device__ __forceinline__ float beta_unit() const;
 };
 
 /// The largest of the magnitudes that some warps offer. A barrier must come between offering and reading.
@@ -67,8 +86,8 @@ struct alignas(16) Largest {
   float by_warp[kWarps];
 
   __device__ __forceinline__ void offer(float magnitude) {
-    const unsigned bits = __reduce_max_sync(kAllLanes, bits_as<unsigned>(magnitude));
-    if (lane() == 0) by_warp[threadIdx.x / 32 % kWarps] = bits_as<float>(bits);
+    const float largest = warp_largest(magnitude);
+    if (lane() == 0) by_warp[thread() / 32 % kWarps] = largest;
   }
 
   __device__ __forceinline__ float get() const {
@@ -76,13 +95,6 @@ struct alignas(16) Largest {
     unrolled<kWarps - 1>([&](int w) { largest = fmaxf(largest, by_warp[w + 1]); });
     return largest;
   }
-};
-
-/// Bounds from which the state's unit is chosen.
-struct Extremes {
-  Largest<4> step;   // how much one token can add to the length of a state column
-  Largest<4> reach;  // how far an operand can exceed that length
-  Largest<8> entry;  // element of the state that enters a run
 };
 
 /// The power of two in which `bound` is just under 2^kTop. NaN for a bound that is not finite.
@@ -95,39 +107,44 @@ __device__ __forceinline__ float unit_for(float bound) {
 /// Exact for powers of two.
 __device__ __forceinline__ float per(float unit) { return bits_as<float>((254 << 23) - bits_as<int>(unit)); }
 
+__device__ __forceinline__ float Extremes::beta_unit() const { return unit_for<0>(fmaxf(beta, 0x1p-40F)); }
+
 /// What both passes keep for each chunk in flight.
 struct Slot {
   Gates gates;
   Extremes extremes;
+  Largest<8> largest_entry;
   Task task;
-  Barrier loaded;    // the task, gates and tiles are in
-  Barrier prepared;  // the score warpgroup has made its operands
-  Barrier done;      // the results are ready to be stored
-  Barrier empty;     // all of it may be overwritten
+  float lead;         // a sequence's first decay, which is applied to its initial state instead; else 1
+  float unit;         // of S and Y
+  Barrier loaded;     // the task, gates and tiles are in
+  Barrier converted;  // the tiles are operands
+  Barrier scored;     // so are the matrices that the state warpgroups need first
+  Barrier done;       // the results are ready to be stored
 
-  __device__ __forceinline__ void init(int done_threads, int empty_threads) {
+  __device__ __forceinline__ void init(int done_threads) {
     loaded.init(32);
-    prepared.init(kGroupThreads);
+    converted.init(kGroupThreads - 32);
+    scored.init(kGroupThreads);
     done.init(done_threads);
-    empty.init(empty_threads);
   }
+
+  /// Over the whole chunk.
+  __device__ __forceinline__ float decay() const { return gates.from_start[kChunk - 1]; }
 };
 
-/// Where a task's rows are in Saved.
-struct SavedChunk {
+/// Where a chunk's rows are in Saved.
+struct SavedRows {
   const Pass& pass;
-  const Task& task;
+  int head, token;
 
-  __device__ __forceinline__ std::int64_t row() const {
-    return task.head * pass.in.packing.tokens + task.token;
+  __device__ __forceinline__ std::int64_t index() const { return head * pass.in.packing.tokens + token; }
+  __device__ __forceinline__ float& unit() const { return pass.saved.units[index()]; }
+  __device__ __forceinline__ std::uint16_t* coupling() const {
+    return pass.saved.couplings + index() * kChunk;
   }
-  __device__ __forceinline__ float& unit() const { return pass.saved.units[row()]; }
-  __device__ __forceinline__ std::uint16_t* coupling() const { return pass.saved.couplings + row() * kChunk; }
   __device__ __forceinline__ std::uint16_t* corrections(int half) const {
-    return pass.saved.corrections + (row() + (task.head + half) * pass.in.packing.tokens) * kChunk;
-  }
-  __device__ __forceinline__ std::uint16_t* state() const {
-    return pass.saved.states + (std::int64_t{task.slot} * pass.in.value_heads + task.head) * kStateElements;
+    return pass.saved.corrections + (index() + (head + half) * pass.in.packing.tokens) * kChunk;
   }
 };
 

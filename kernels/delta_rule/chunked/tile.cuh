@@ -10,19 +10,19 @@ namespace gdncheck::kernels::cuda::chunked {
 constexpr unsigned kAllLanes = 0xffffffff;
 constexpr int kGroupThreads = 128;
 
-__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % 32); }
+__device__ __forceinline__ int lane() { return static_cast<int>(thread() % 32); }
 /// Within the warpgroup.
-__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / 32 % 4); }
-/// The shuffle tells the compiler that a whole warp agrees.
-__device__ __forceinline__ int warpgroup() {
-  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kGroupThreads), 0);
+__device__ __forceinline__ int warp() { return static_cast<int>(thread() / 32 % 4); }
+/// The index of the warp in the block. The shuffle tells the compiler that all its lanes agree.
+__device__ __forceinline__ int uniform_warp() {
+  return __shfl_sync(kAllLanes, static_cast<int>(thread() / 32), 0);
 }
 
 template <class T>
 using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
 
 template <class To, class From>
-__device__ __forceinline__ To bits_as(const From& from) {
+__device__ __forceinline__ To bits_as(From from) {
   To to;
   memcpy(static_cast<void*>(&to), &from, sizeof to);
   return to;
@@ -56,8 +56,22 @@ __device__ __forceinline__ float2 operator-(float2 a, float2 b) { return {a.x - 
 __device__ __forceinline__ float2 operator*(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
 __device__ __forceinline__ float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
 
+template <class T>
+__device__ __forceinline__ std::uint32_t add_pairs(std::uint32_t a, std::uint32_t b) {
+  return bits_as<std::uint32_t>(__hadd2(bits_as<Pair<T>>(a), bits_as<Pair<T>>(b)));
+}
+
+__device__ __forceinline__ void add_dot(float& sum, float2 a, float2 b) {
+  sum = fmaf(a.y, b.y, fmaf(a.x, b.x, sum));
+}
+
+template <class T>
+__device__ __forceinline__ std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+  return bits_as<std::uint32_t>(__hmul2(bits_as<Pair<T>>(a), bits_as<Pair<T>>(b)));
+}
+
 /// Eight 16-bit elements.
-struct Cell {
+struct alignas(16) Cell {
   std::uint32_t words[4];
 };
 
@@ -76,16 +90,6 @@ struct alignas(1024) Tile {
   __device__ __forceinline__ uint4& cell(int row, int index) { return cells[row * 8 + (index ^ (row & 7))]; }
   __device__ __forceinline__ const uint4& cell(int row, int index) const {
     return cells[row * 8 + (index ^ (row & 7))];
-  }
-
-  /// This lane's row for load_matrices of the 16x16 square at (row, column), counted in squares.
-  /// Its four matrices come upper left, lower left, upper right, lower right, or with the middle two swapped.
-  template <bool kSwapped>
-  __device__ __forceinline__ const uint4* square(int row, int column) const {
-    const int second = lane() >> 3 & 1;
-    const int third = lane() >> 4;
-    return &cell(16 * row + 8 * (kSwapped ? third : second) + (lane() & 7),
-                 2 * column + (kSwapped ? second : third));
   }
 };
 
@@ -128,12 +132,64 @@ __device__ __forceinline__ void unrolled(Body body) {
   for (int index = 0; index < kCount; ++index) body(index);
 }
 
-__device__ __forceinline__ float2 column_values(const float* vector, int pair) {
-  return *reinterpret_cast<const float2*>(vector + column_of(pair));
-}
+/// One number for each of the thread's two rows.
+struct RowValues {
+  float x[2];
+};
+
+/// One number for each of the thread's columns.
+struct ColumnValues {
+  float2 pairs[kPairs / 2];
+
+  __device__ __forceinline__ float2 operator[](int pair) const { return pairs[pair / 2]; }
+
+  __device__ __forceinline__ ColumnValues operator*(float factor) const {
+    ColumnValues product;
+    unrolled<kPairs / 2>([&](int i) { product.pairs[i] = pairs[i] * factor; });
+    return product;
+  }
+};
+
+/// One number for each token of a chunk, in an order that lets a thread read its columns four at a time.
+struct alignas(16) TokenVector {
+  float values[kChunk];
+
+  static __device__ __forceinline__ unsigned place(unsigned token) {
+    return (token & 0x31) | (token & 6) << 1 | (token & 8) >> 2;
+  }
+  __device__ __forceinline__ float& operator[](int token) { return values[place(token)]; }
+  __device__ __forceinline__ float operator[](int token) const { return values[place(token)]; }
+
+  __device__ __forceinline__ RowValues rows() const {
+    const float* upper = values + place(row_of(0));
+    return {upper[0], upper[place(8)]};
+  }
+
+  __device__ __forceinline__ ColumnValues columns() const {
+    ColumnValues own;
+    unrolled<4>([&](int i) {
+      const float4 four = reinterpret_cast<const float4*>(values)[4 * i + lane() % 4];
+      own.pairs[2 * i] = {four.x, four.y};
+      own.pairs[2 * i + 1] = {four.z, four.w};
+    });
+    return own;
+  }
+};
 
 __device__ __forceinline__ void scale(Block& block, float factor) {
   unrolled<2 * kPairs>([&](int i) { block.x[i] *= factor; });
+}
+
+/// Element by element.
+__device__ __forceinline__ Block operator*(Block a, const Block& b) {
+  unrolled<2 * kPairs>([&](int i) { a.x[i] *= b.x[i]; });
+  return a;
+}
+
+/// Keeps the compiler from moving the work that makes, or uses, these registers past this point.
+template <class... Registers>
+__device__ __forceinline__ void pin(Registers&... registers) {
+  (unrolled<sizeof(Registers) / 4>([&](int i) { registers.x[i] = opaque(registers.x[i]); }), ...);
 }
 
 /// Among the thread's elements. Ignores NaN.
@@ -143,8 +199,8 @@ __device__ __forceinline__ float largest_magnitude(const Block& block) {
   return fmaxf(largest[0], largest[1]);
 }
 
-__device__ __forceinline__ void scale_columns(Block& block, const float* factors) {
-  unrolled<kPairs>([&](int p) { set_pair(block, p, pair_of(block, p) * column_values(factors, p)); });
+__device__ __forceinline__ void scale_columns(Block& block, const ColumnValues& factors) {
+  unrolled<kPairs>([&](int p) { set_pair(block, p, pair_of(block, p) * factors[p]); });
 }
 
 template <class T>
@@ -156,44 +212,82 @@ __device__ __forceinline__ Fragment rounded(const Block& block, float factor = 1
 }
 
 template <class T>
-__device__ __forceinline__ Fragment rounded_columns(Block block, const float* factors, float sign = 1) {
+__device__ __forceinline__ Fragment rounded_columns(Block block, const ColumnValues& factors,
+                                                    float sign = 1) {
   scale_columns(block, factors);
   return rounded<T>(block, sign);
 }
 
+/// Finds a lane's row for load_matrices, in the 16x16 squares of a tile. A square's four matrices come upper
+/// left, lower left, upper right, lower right, or with the middle two swapped.
+template <bool kSwapped>
+class Squares {
+ public:
+  /// Squares are then counted from (row, column). Only one of the two counts of columns may be above 0.
+  __device__ __forceinline__ explicit Squares(const Tile& tile, int row = 0, int column = 0)
+      : tile_(reinterpret_cast<const char*>(&tile)) {
+    const unsigned second = thread() >> 3 & 1;
+    const unsigned third = thread() >> 4 & 1;
+    const unsigned in_matrix = thread() & 7;
+    bytes_ = ((16 * row + 8 * (kSwapped ? third : second) + in_matrix) * 128 +
+              ((2 * column + (kSwapped ? second : third)) ^ in_matrix) * 16);
+  }
+
+  __device__ __forceinline__ const void* at(int row, int column) const {
+    return tile_ + (bytes_ ^ column * 32) + row * 2048;
+  }
+
+ private:
+  const char* tile_;
+  unsigned bytes_;
+};
+
 __device__ __forceinline__ Fragment load(const Tile& tile) {
+  const Squares<false> squares(tile, warp(), 0);
   Fragment fragment;
-  unrolled<4>([&](int s) { load_matrices<false>(fragment.x + 4 * s, tile.square<false>(warp(), s)); });
+  unrolled<4>([&](int s) { load_matrices<false>(fragment.x + 4 * s, squares.at(0, s)); });
   return fragment;
 }
 
 __device__ __forceinline__ Fragment load(Transposed view) {
+  const Squares<true> squares(view.tile, 0, warp());
   Fragment fragment;
-  unrolled<4>([&](int s) { load_matrices<true>(fragment.x + 4 * s, view.tile.square<true>(s, warp())); });
+  unrolled<4>([&](int s) { load_matrices<true>(fragment.x + 4 * s, squares.at(s, 0)); });
   return fragment;
 }
 
-/// sum (16x16) += a times one square of `b`, by one warp.
-template <class T>
-__device__ __forceinline__ void add_square(float* sum, const std::uint32_t* a, const Tile& b, int row,
-                                           int column) {
-  std::uint32_t square[4];
-  load_matrices<true>(square, b.square<false>(row, column));
-  unrolled<2>([&](int n) { mma_16x8<T>(sum + 4 * n, a, square + 2 * n); });
+template <class Backend>
+__device__ __forceinline__ void store(Tile& tile, const Fragment& fragment) {
+  const typename Backend::template SquareWriter<false> writer{tile, warp(), 0};
+  unrolled<4>([&](int s) { writer.write(0, s, fragment.x + 4 * s); });
 }
 
-template <class T>
-__device__ __forceinline__ void add_square(float* sum, const std::uint32_t* a, Transposed b, int row,
-                                           int column) {
-  std::uint32_t square[4];
-  load_matrices<false>(square, b.tile.square<true>(column, row));
-  unrolled<2>([&](int n) { mma_16x8<T>(sum + 4 * n, a, square + 2 * n); });
+template <class Backend>
+__device__ __forceinline__ void store_transposed(Tile& tile, const Fragment& fragment) {
+  const typename Backend::template SquareWriter<true> writer{tile, 0, warp()};
+  unrolled<4>([&](int s) { writer.write(s, 0, fragment.x + 4 * s); });
 }
 
-/// Adds up the four lanes that share a row.
-__device__ __forceinline__ float row_total(float value) {
-  value += __shfl_xor_sync(kAllLanes, value, 1);
-  return value + __shfl_xor_sync(kAllLanes, value, 2);
+/// A 16x16 matrix in one warp's registers, as the right side of a product.
+struct RightSquare {
+  std::uint32_t x[4];
+};
+
+__device__ __forceinline__ Squares<false> right_squares(const Tile& tile) { return Squares<false>(tile); }
+__device__ __forceinline__ Squares<true> right_squares(Transposed view) { return Squares<true>(view.tile); }
+
+template <bool kTransposed>
+__device__ __forceinline__ RightSquare right_square(const Squares<kTransposed>& squares, int row,
+                                                    int column) {
+  RightSquare square;
+  load_matrices<!kTransposed>(square.x, kTransposed ? squares.at(column, row) : squares.at(row, column));
+  return square;
+}
+
+/// sum (16x16) += left right, by one warp.
+template <class T>
+__device__ __forceinline__ void add_square(float* sum, const std::uint32_t* left, const RightSquare& right) {
+  unrolled<2>([&](int n) { mma_16x8<T>(sum + 4 * n, left, right.x + 2 * n); });
 }
 
 // Sums of the other lanes' values. They never include the lane's own, so nothing cancels.
@@ -211,15 +305,15 @@ __device__ __forceinline__ float sum_of_lanes_above(float value) {
   return __shfl_xor_sync(kAllLanes, sum_of_lanes_below(__shfl_xor_sync(kAllLanes, value, 31)), 31);
 }
 
+/// For magnitudes, whose bits are ordered as they are.
+__device__ __forceinline__ float warp_largest(float magnitude) {
+  return bits_as<float>(__reduce_max_sync(kAllLanes, bits_as<unsigned>(magnitude)));
+}
+
 __device__ __forceinline__ float warp_total(float value) {
   unrolled<5>([&](int round) { value += __shfl_xor_sync(kAllLanes, value, 1 << round); });
   return value;
 }
-
-/// One number for each of the thread's two rows.
-struct RowValues {
-  float x[2];
-};
 
 __device__ __forceinline__ RowValues operator+(RowValues a, RowValues b) {
   return {a.x[0] + b.x[0], a.x[1] + b.x[1]};
@@ -233,44 +327,30 @@ __device__ __forceinline__ void scale_rows(Block& block, RowValues factors) {
   unrolled<kPairs>([&](int p) { set_pair(block, p, pair_of(block, p) * factors.x[p % 2]); });
 }
 
-/// One lane in four holds the diagonal elements of its two rows.
-__device__ __forceinline__ bool holds_diagonal() { return lane() / 8 == lane() % 4; }
-
-/// Meaningful where holds_diagonal().
-__device__ __forceinline__ RowValues diagonal_of(const Block& block) {
-  RowValues diagonal{};
-  unrolled<4>([&](int square) {
-    unrolled<2>([&](int r) {
-      const float2 pair = pair_of(block, 4 * square + 3 * r);
-      if (square == warp()) diagonal.x[r] = lane() / 4 % 2 == 0 ? pair.x : pair.y;
-    });
-  });
-  return diagonal;
-}
-
 __device__ __forceinline__ RowValues row_values(const float* vector) {
   return {vector[row_of(0)], vector[row_of(1)]};
 }
 
-/// Adds up each row across its lanes and writes it to `vector`.
+/// Adds up both rows across their lanes. Even lanes get the first row's total, and odd lanes the second's.
+__device__ __forceinline__ float row_totals(RowValues partial) {
+  const bool odd = lane() % 2 == 1;
+  const float half =
+      (odd ? partial.x[1] : partial.x[0]) + __shfl_xor_sync(kAllLanes, odd ? partial.x[0] : partial.x[1], 1);
+  return half + __shfl_xor_sync(kAllLanes, half, 2);
+}
+
 __device__ __forceinline__ void store_row_totals(float* vector, RowValues partial) {
-  unrolled<2>([&](int r) {
-    const float total = row_total(partial.x[r]);
-    if (lane() % 4 == 0) vector[row_of(r)] = total;
-  });
+  const float total = row_totals(partial);
+  if (lane() % 4 < 2) vector[row_of(lane() % 2)] = total;
 }
 
 /// The thread's share of each row's dot product.
 template <class T>
 __device__ __forceinline__ RowValues row_dots(const Block& block, const Fragment& fragment) {
-  float even[2] = {};
-  float odd[2] = {};
-  unrolled<kPairs>([&](int p) {
-    const float2 value = unpack<T>(fragment.x[p]);
-    even[p % 2] += block.x[2 * p] * value.x;
-    odd[p % 2] += block.x[2 * p + 1] * value.y;
-  });
-  return {even[0] + odd[0], even[1] + odd[1]};
+  RowValues sums[2] = {};
+  unrolled<kPairs>(
+      [&](int p) { add_dot(sums[p / 2 % 2].x[p % 2], pair_of(block, p), unpack<T>(fragment.x[p])); });
+  return sums[0] + sums[1];
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

@@ -16,7 +16,7 @@ class Uncovered {
   __device__ __forceinline__ void fill_rows(const HeadRows& rows, int heads) const {
     for (std::int64_t token = first_ + blockIdx.x; token < pass_.in.packing.tokens; token += gridDim.x) {
       uint4* cells = rows.cell(static_cast<int>(token), 0, 0);
-      for (int i = lane(); i < heads * rows.width / 8; i += 32) cells[i] = {bits(), bits(), bits(), bits()};
+      for (int i = lane(); i < heads * rows.width; i += 32) cells[i] = {bits(), bits(), bits(), bits()};
     }
   }
 

@@ -3,6 +3,7 @@
 namespace gdncheck::kernels::cuda::chunked {
 
 Plan place_plan(Arena& arena, const DeltaRuleInputs& in, Direction direction, int processors) {
+  processors = std::min(processors, kMostCuts);
   const std::int64_t chunks = ceil_div(in.packing.tokens, kChunk);
   const std::int64_t parts = std::min<std::int64_t>(processors / in.value_heads, chunks / kShortestPart);
   const bool worth_cutting = parts > 1 && chunks - ceil_div(chunks, parts) >= kLeastSaving;
@@ -35,10 +36,10 @@ Saved place_saved(Arena& arena, const DeltaRuleInputs& in) {
 
 GradientScratch place_gradient_scratch(Arena& arena, const DeltaRuleInputs& in, int processors) {
   const std::int64_t rows = in.packing.tokens * in.value_heads;
-  const std::int64_t shared_rows = in.value_heads > in.key_heads ? in.packing.tokens * in.key_heads : 0;
+  const std::int64_t pairs = in.value_heads > in.key_heads ? sum_pair(in.packing, in.key_heads, 0, 0) : 0;
   return {.d_log_decay = arena.take<float>(rows),
           .d_beta = arena.take<float>(rows),
-          .group_sums = arena.take<float>(shared_rows * 2 * kHeadSize),
+          .group_sums = arena.take<SumPair>(pairs),
           .sums = arena.take<ChunkSums>(processors)};
 }
 

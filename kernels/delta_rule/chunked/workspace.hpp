@@ -11,6 +11,8 @@ namespace gdncheck::kernels::cuda::chunked {
 constexpr int kChunk = 64;      // tokens
 constexpr int kHeadSize = 128;  // smaller heads are padded with zeros
 constexpr int kStateElements = kHeadSize * kHeadSize;
+constexpr int kTinyLength = 16;
+constexpr int kMostCuts = 256;
 constexpr int kMostPieces = 4;
 
 /// How many chunks a block has in flight, in all the shared memory that an A100 gives it.
@@ -74,7 +76,7 @@ struct Plan {
   Window* windows;  // [cut, head]
   Replay* replays;
   float* residues;     // [cut, head, kMostPieces] states; chaining turns each into the piece's final state
-  float* transitions;  // likewise, stored transposed
+  float* transitions;  // likewise
   int* progress;       // backward: [segment, head] chunks finished
 
   constexpr int most_replays(int heads) const { return most_cuts * heads * kMostPieces * 2; }
@@ -95,14 +97,26 @@ struct alignas(16) ChunkSums {
   float from_state[2][kChunk];  // by key half
   float into_state[2][kChunk];
   float along_row[2][2][kChunk];  // q and k: the part of the gradient that l2norm removes
-  float through_chunk[8];         // by warp
+  float through_chunk[32];        // in no order
 };
+
+/// dq and dk of two tokens, as far as a key head's value heads have added them up. Each is indexed by dq or
+/// dk, then key half, and ends in the eight threads that hold the two rows, so that they fill a cache line.
+struct alignas(128) SumPair {
+  std::uint16_t runs[2][2][2][8][8];  // fp16: two runs of eight keys for each thread
+  float units[2][2][8];               // of a thread's first row, and shared by its second
+};
+
+/// Each sequence starts a new pair.
+constexpr std::int64_t sum_pair(const Packing& packing, int key_head, int sequence, int token) {
+  return key_head * ((packing.tokens + packing.sequences) / 2 + 1) + (token + sequence + 1) / 2;
+}
 
 struct GradientScratch {
   float* d_log_decay;  // [head, token]
   float* d_beta;
-  float* group_sums;  // [key head, token, dq and dk, kHeadSize]: the value heads added so far
-  ChunkSums* sums;    // [block], where shared memory has no room
+  SumPair* group_sums;
+  ChunkSums* sums;  // [block], where shared memory has no room
 };
 
 /// Hands out aligned parts of a buffer. Without a buffer it only measures.
@@ -150,6 +164,11 @@ struct Pass {
   float* exit;         // the final state, or the gradient of the initial one; optional
 
   constexpr bool forward() const { return direction == Direction::forward; }
+  /// Whether a sequence goes to the kernel for tiny ones. A lone sequence never does, which saves a launch.
+  constexpr bool is_tiny(std::int64_t length) const {
+    const bool stateless = in.initial_state == nullptr && entry == nullptr && exit == nullptr;
+    return stateless && in.packing.sequences > 1 && length > 0 && length <= kTinyLength;
+  }
   /// From a cut to the one that its state goes on to.
   constexpr int onward() const { return forward() ? 1 : -1; }
   /// Whether the pass takes up, or leaves, the segment's sequence in this segment.

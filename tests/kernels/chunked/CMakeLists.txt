@@ -4,7 +4,8 @@ endif()
 find_package(Boost REQUIRED COMPONENTS context)
 
 set(kernel ${PROJECT_SOURCE_DIR}/kernels/delta_rule/chunked)
-set(as_cxx emulator/passes.cu ${kernel}/plan_segments.cu ${kernel}/plan_replays.cu ${kernel}/chain_pieces.cu)
+set(as_cxx emulator/passes.cu ${kernel}/plan_segments.cu ${kernel}/plan_replays.cu ${kernel}/chain_pieces.cu
+           ${kernel}/tiny.cu)
 set_source_files_properties(${as_cxx} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-Wno-unknown-pragmas")
 add_executable(emulated_kernel_tests emulated_test.cpp emulator/block.cpp ${kernel}/workspace.cpp ${as_cxx})
 

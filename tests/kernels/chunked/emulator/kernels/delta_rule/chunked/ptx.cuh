@@ -27,6 +27,14 @@ inline const auto& threadIdx = emulator::thread_index;
 inline const auto& blockIdx = emulator::block_index;
 inline const auto& gridDim = emulator::grid_size;
 
+template <class T>
+T opaque(T value) {
+  return value;
+}
+
+inline void begin_kernel() {}
+inline void new_phase() { emulator::exchange({}); }
+inline unsigned thread() { return threadIdx.x; }
 inline unsigned lane_index() { return threadIdx.x % 32; }
 
 template <class T>
@@ -51,7 +59,20 @@ inline unsigned __reduce_max_sync(unsigned /*mask*/, unsigned value) {
 inline void __syncwarp() { emulator::exchange({}); }
 inline void __syncthreads() { emulator::sync_block(); }
 inline int atomicAdd(int* to, int value) { return std::exchange(*to, *to + value); }
-inline float4 __ldcg(const float4* from) { return *from; }
+inline void atomicMax(int* to, int value) { *to = std::max(*to, value); }
+template <class T>
+T __ldcg(const T* from) {
+  return *from;
+}
+template <class T>
+void __stcs(T* to, T value) {
+  *to = value;
+}
+template <class T>
+void __stcg(T* to, T value) {
+  *to = value;
+}
+inline float reciprocal(float x) { return 1 / x; }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 using emulator::sync_threads;
 
@@ -132,7 +153,6 @@ inline void store_release(int* to, int value) { *to = value; }
 inline void wait_for_at_least(const int* from, int value) {
   emulator::wait_until([from, value] { return *from >= value; });
 }
-inline void discard_line(void* line) { std::memset(line, 0xff, 128); }
 
 template <class Arguments>
 void launch(void (*kernel)(Arguments), const char* /*name*/, int blocks, int threads, int shared_bytes,
