@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
+
 from gdncheck.benchmark import contenders, tables, timing
 from gdncheck.benchmark.accuracy import Sample
 from gdncheck.benchmark.workloads import BATCHES, DECAY_RATES, HEADS, Cell, Workload

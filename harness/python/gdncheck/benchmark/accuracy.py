@@ -5,6 +5,7 @@ import itertools
 
 import torch
 import torch.nn.functional as F
+
 from gdncheck import ops
 from gdncheck.benchmark.workloads import HEAD_DIM, Tensors, Workload
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
+
 from gdncheck import ops
 from gdncheck.benchmark.workloads import HEAD_DIM, Tensors, Workload
 

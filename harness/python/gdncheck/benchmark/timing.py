@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+
 from gdncheck.benchmark.accuracy import Sample
 from gdncheck.benchmark.contenders import Run
 from gdncheck.benchmark.workloads import Tensors, Workload
