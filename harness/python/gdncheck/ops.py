@@ -11,7 +11,7 @@ _FILE_NAME = "libgdncheck_torch_ops.so"
 def _find_library() -> Path:
     if named := os.environ.get("GDNCHECK_OPS_LIBRARY"):
         return Path(named)
-    # This file is in a wheel's PREFIX, in PREFIX/share/gdncheck/python/gdncheck, or in harness/python/gdncheck.
+    # We are in a wheel's PREFIX, in PREFIX/share/gdncheck/python/gdncheck or in harness/python/gdncheck.
     here = Path(__file__).absolute()
     places = [folder / name for folder in (here.parent, *here.parents[3:5]) for name in ("", "lib", "build")]
     for place in places:
