@@ -93,6 +93,8 @@ std::vector<DeltaRuleCase> cases() {
       {.name = "infinite_decay", .batch = few, .value_heads = 1, .decay = Decay::resets},
       {.name = "repeated_keys", .batch = few, .value_heads = 1, .decay = Decay::none, .repeated_keys = true},
       {.name = "huge_values", .batch = few, .value_heads = 1, .value_size = 1e9, .gradient_size = 1e-12},
+      {.name = "tiny_betas", .batch = few, .value_heads = 1, .states = false, .beta_size = 1e-5},
+      {.name = "betas_up_to_2", .batch = few, .value_heads = 1, .beta_size = 2},
       {.name = "cut_with_slow_and_fast_heads", .batch = {{2060}}, .value_heads = 2},
   };
   for (DeltaRuleCase& one : all) one.key_heads = 1;

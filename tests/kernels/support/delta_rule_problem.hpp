@@ -27,6 +27,7 @@ struct DeltaRuleCase {
   bool repeated_keys = false;
   double value_size = 1;     // of v and the initial state
   double gradient_size = 1;  // of the cotangents
+  double beta_size = 1;      // its upper limit
   Placement setup;
 };
 
