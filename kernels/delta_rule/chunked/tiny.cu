@@ -37,7 +37,6 @@ class TinySequence {
     const TinyRows<T> q(arguments.q, span, key_head);
     const TinyRows<T> k(arguments.k, span, key_head);
     const Square lengths[2] = {row_products(q, q), row_products(k, k)};
-    __syncwarp();
     unrolled<16>([&](int i) {
       if (Square::row(i % 8) != Square::column(i % 8)) return;
       scratch_.factors[i / 8][Square::row(i % 8)] =
@@ -112,6 +111,7 @@ class TinySequence {
     const float step = present && lane() > 0 ? log2_step(log_decay_at(in_, span_.token + lane(), head)) : 0;
     const float beta = present ? beta_at(in_, span_.token + lane(), head) : 0;
     const float level = sum_of_lanes_below(step) + step;
+    __syncwarp();
     scratch_.level[lane()] = level;
     scratch_.beta[lane()] = beta;
     __syncwarp();
