@@ -9,14 +9,21 @@ struct Check {
 };
 
 constexpr std::array kChecks = {
-    Check{"tensors", check_tensors},         Check{"finite", check_finite},
-    Check{"outputs", check_outputs},         Check{"argmax", check_argmax},
-    Check{"routing", check_routing},         Check{"gradients", check_gradients},
-    Check{"replicas", check_replicas},       Check{"layers", check_layers},
+    Check{"tensors", check_tensors},
+    Check{"finite", check_finite},
+    Check{"outputs", check_outputs},
+    Check{"argmax", check_argmax},
+    Check{"routing", check_routing},
+    Check{"gradients", check_gradients},
+    Check{"replicas", check_replicas},
+    Check{"optimizer", check_optimizer},  // before further runs, since it frees the updated weights
+    Check{"layers", check_layers},
     Check{"repeat", check_repeat},  // before the exact checks, which need to know whether it held
-    Check{"isolation", check_isolation},     Check{"causality", check_causality},
-    Check{"huggingface", check_huggingface}, Check{"round_trip", check_round_trip},
-    Check{"optimizer", check_optimizer},     Check{"decode", check_decode},
+    Check{"isolation", check_isolation},
+    Check{"causality", check_causality},
+    Check{"huggingface", check_huggingface},
+    Check{"round_trip", check_round_trip},
+    Check{"decode", check_decode},
 };
 
 }  // namespace

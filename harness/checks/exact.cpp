@@ -123,7 +123,10 @@ Verdict check_causality(Examination& exam) {
   const auto selects = [](const std::string& name) {
     return role_of(name).rows == Rows::tokens || name == "d.initial_state";
   };
-  const Outputs before = exam.test.backward ? exam.run(Companion::prefix) : exam.outputs;
+  Outputs before = exam.test.backward ? exam.run(Companion::prefix) : exam.outputs;
+  // A large model's gradients would not fit a third time.
+  std::erase_if(before.tensors, [&](const auto& entry) { return !selects(entry.first); });
+  before.replicas.clear();
   const Outputs after = exam.run(Companion::prefix_changed);
   // A pivoted solve, or a scale taken from a whole chunk, lets later tokens move a rounding and no more.
   return judge(find_difference(exam, before, after, {Companion::prefix_changed, selects}),

@@ -91,7 +91,7 @@ WeightVerdict judge_weights(const std::vector<NamedTensors>& copies, const Named
 }  // namespace
 
 Verdict check_optimizer(Examination& exam) {
-  const std::optional<references::OptimizerStep>& step = exam.outputs.step;
+  const std::optional<references::OptimizerStep> step = std::exchange(exam.outputs.step, {});
   if (!step && exam.test.lifecycle.optimizer_step)
     throw Unsupported("the subject gave no loss and grad_norm");
   if (!step || !exam.test.backward || !exam.outputs.tensors.contains("logits")) return std::nullopt;

@@ -123,7 +123,9 @@ class TwinSearch {
     if ((faults.empty() && is_told_truly) || !(distance(faults) < kLeastProgress * m_oracle_distance))
       return std::nullopt;
     Baseline twin(m_test, m_test.dtype, run_twin(faults, {}),
-                  [&](const references::Precision& precision) { return run_twin(faults, precision); });
+                  [&](const references::Precision& precision, const Baseline::Sink&) {
+                    return run_twin(faults, precision);
+                  });
     Explanation explanation{.faults = faults};
     std::int64_t finite = 0;
     std::int64_t shared_broken = 0;

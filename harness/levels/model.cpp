@@ -114,7 +114,8 @@ Outputs run(const Job& job) {
   };
   add_taps(/*backward=*/false);
   const bool is_whole = job.test.level == Level::model;
-  outputs.add(is_whole ? "logits" : "output", is_whole ? model.logits : model.output);
+  const at::Tensor& result = is_whole ? model.logits : model.output;
+  if (result.defined()) outputs.add(is_whole ? "logits" : "output", result);  // unless it was streamed
   add_taps(/*backward=*/true);
   if (model.d_hidden.defined()) outputs.add("d.hidden", model.d_hidden);
   const std::vector<references::Parameter> parameters = references::parameters(job.test.model);

@@ -72,13 +72,20 @@ void Baseline::measure_sizes() {
 void Baseline::add_runs(Estimate& estimate, int total) const {
   if (estimate.runs >= total) return;
   for (; estimate.runs < total; ++estimate.runs) {
-    const Outputs rounded = m_yardstick(references::Precision::rounded(scalar_type(m_dtype), estimate.runs));
-    for (auto& [name, sample] : estimate.samples) {
-      const Cells error = mean_squares(role_of(name), rounded.tensors.at(name), m_exact.tensors.at(name));
-      for (std::size_t i = 0; i < error.values.size(); ++i) {
-        sample.noise.values[i] += (error.values[i] - sample.noise.values[i]) / (estimate.runs + 1);
-      }
-    }
+    std::size_t measured = 0;
+    const Sink measure = [&](const std::string& name, const at::Tensor& rounded) {
+      if (!estimate.samples.contains(name)) return;
+      ++measured;
+      std::vector<double>& noise = estimate.samples.at(name).noise.values;
+      const Cells error = mean_squares(role_of(name), rounded, m_exact.tensors.at(name));
+      for (std::size_t i = 0; i < noise.size(); ++i)
+        noise[i] += (error.values[i] - noise[i]) / (estimate.runs + 1);
+    };
+    const Outputs rest =
+        m_yardstick(references::Precision::rounded(scalar_type(m_dtype), estimate.runs), measure);
+    for (const auto& [name, rounded] : rest.tensors) measure(name, rounded);
+    if (measured != estimate.samples.size())
+      throw std::logic_error("the yardstick and the oracle gave different tensors");
   }
   for (const auto& [name, sample] : estimate.samples) {
     estimate.allowed[name] = allowance(sample, counted_rows(name, {}), m_dtype);

@@ -17,7 +17,9 @@ struct Comparison {
 /// Exact outputs, and what honest rounding does to each of them on the same inputs.
 class Baseline {
  public:
-  using Yardstick = std::function<Outputs(const references::Precision&)>;
+  using Sink = std::function<void(const std::string& name, const at::Tensor&)>;
+  /// It may hand tensors to the sink as they appear, instead of returning them, to save memory.
+  using Yardstick = std::function<Outputs(const references::Precision&, const Sink&)>;
 
   /// `test` must outlive this. The yardstick runs when it is first needed.
   Baseline(const Case& test, Dtype dtype, Outputs exact, Yardstick yardstick);

@@ -19,13 +19,15 @@ bool is_same_routing(const references::Routing& a, const references::Routing& b)
 }
 
 /// Nothing can be judged against a reference that overflows.
+void require_finite(const std::string& name, const at::Tensor& tensor, std::string_view who) {
+  // One sum is far cheaper than a mask of the same size.
+  if (std::isfinite(tensor.sum().item<double>())) return;
+  throw std::runtime_error(fmt::format(
+      "{} of the {} is not finite, so this case can judge nothing. Choose tamer inputs.", name, who));
+}
+
 void require_finite(const Outputs& outputs, std::string_view who) {
-  for (const std::string& name : outputs.order) {
-    // One sum is far cheaper than a mask of the same size.
-    if (std::isfinite(outputs.tensors.at(name).sum().item<double>())) continue;
-    throw std::runtime_error(fmt::format(
-        "{} of the {} is not finite, so this case can judge nothing. Choose tamer inputs.", name, who));
-  }
+  for (const std::string& name : outputs.order) require_finite(name, outputs.tensors.at(name), who);
 }
 
 std::string truth_key(const Case& test) {
@@ -82,9 +84,16 @@ Baseline& Truth::baseline(View view, const references::Routing& routing) {
   const Inputs& given = inputs(view);
   const bool is_known = view != View::end_to_end && !m_test.model.moe;
   Outputs exact = is_known ? this->baseline(View::end_to_end).exact() : run_oracle(given, routing);
-  auto yardstick = [this, &given, replayed = exact.routing](const references::Precision& precision) {
+  auto yardstick = [this, &given, replayed = exact.routing](const references::Precision& precision,
+                                                            const Baseline::Sink& sink) {
     Job job = Job::reference(m_test, given, precision);
     job.routing = replayed;
+    job.rank_hooks.emplace_back([&](auto, references::ModelJob& model, auto&) {
+      model.on_gradient = [&](const std::string& name, const at::Tensor& tensor) {
+        require_finite(name, tensor, "yardstick");
+        sink(name, tensor);
+      };
+    });
     Outputs rounded = run_level(job);
     require_finite(rounded, "yardstick");
     return rounded;

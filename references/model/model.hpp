@@ -53,7 +53,7 @@ struct ModelJob {
 
   /// Optional. Lets a fault change what a rank loads, and so also where its gradient goes.
   std::function<void(Placement&, Coordinate)> misplace;
-  /// Optional, and only on one rank. Takes each gradient as soon as it is complete, instead of the outputs.
+  /// Optional, on one rank. Takes each gradient ("d." + name), tap and the logits at once; none is then kept.
   std::function<void(const std::string& name, const at::Tensor&)> on_gradient;
 };
 

@@ -51,6 +51,17 @@ at::Tensor draw(const Parameter& parameter, const ModelConfig& config, at::Scala
   return {};
 }
 
+/// Moves each head's key rows towards its query rows. A sequence's first output is beta (q.k) v, whose size
+/// the gated norm removes, so wherever q.k is near 0 rounding errors grow without bound and drown faults.
+void align_keys(const Parameter& parameter, const ModelConfig& config, const at::Tensor& weight) {
+  const bool is_grouped = parameter.name.ends_with("in_proj_qkvz.weight");
+  if (!is_grouped && parameter.role != Role::conv && !parameter.name.ends_with("in_proj_qkv.weight")) return;
+  const at::Tensor groups = weight.unflatten(0, {is_grouped ? config.key_heads : 1, -1});
+  const std::int64_t rows = config.key_heads * config.key_dim / groups.size(0);
+  const at::Tensor keys = groups.narrow(1, rows, rows);
+  keys.copy_(groups.narrow(1, 0, rows).to(at::kFloat) * 0.8 + keys.to(at::kFloat) * 0.6);
+}
+
 }  // namespace
 
 NamedTensors seeded_weights(const ModelConfig& config, at::ScalarType dtype, std::uint64_t seed,
@@ -59,7 +70,9 @@ NamedTensors seeded_weights(const ModelConfig& config, at::ScalarType dtype, std
   for (const Parameter& parameter : parameters(config)) {
     if (layers_only && parameter.layer < 0) continue;
     const at::ScalarType type = parameter.kept_in_f32 && dtype != at::kDouble ? at::kFloat : dtype;
-    weights[parameter.name] = draw(parameter, config, type, Random(seed, parameter.name)).to(type).to(device);
+    const at::Tensor weight = draw(parameter, config, type, Random(seed, parameter.name)).to(type).to(device);
+    align_keys(parameter, config, weight);
+    weights[parameter.name] = weight;
   }
   return weights;
 }

@@ -78,12 +78,23 @@ class Stage {
                : gradient;
   }
 
+  void emit(Fragment fragment) {
+    if (job_.on_gradient) {
+      job_.on_gradient(fragment.name, fragment.value);
+    } else {
+      outputs_.fragments.push_back(std::move(fragment));
+    }
+  }
+
   void report_stream(const std::string& name, const at::Tensor& x) {
     if (rank_.reports_stream()) outputs_.fragments.push_back({name, x.detach(), rank_.stream_rows});
   }
 
+  /// One layer's output is the next one's input, and the two taps share their memory.
   void tap_stream(const std::string& name, const at::Tensor& x) {
-    if (job_.taps != Taps::none) report_stream(name, x.detach().to(kept_type_));
+    if (job_.taps == Taps::none || !rank_.reports_stream()) return;
+    if (!x.is_same(last_tapped_.first)) last_tapped_ = {x, x.detach().to(kept_type_)};
+    emit({name, last_tapped_.second, rank_.stream_rows});
   }
 
   void record_shapes() {
@@ -114,7 +125,7 @@ class Stage {
     NamedTensors whole;
     paste_shard(shard.placement, gradient, job_.weights, whole);
     for (const auto& [name, tensor] : whole) {
-      if (!job_.frozen.contains(name)) job_.on_gradient(name, tensor);
+      if (!job_.frozen.contains(name)) job_.on_gradient("d." + name, tensor);
     }
   }
 
@@ -149,7 +160,7 @@ class Stage {
     for (Fragment tap : step.layer->taps) {
       tap.value = tap.value.detach().to(kept_type_);
       tap.is_summand = false;
-      outputs_.fragments.push_back(std::move(tap));
+      emit(std::move(tap));
     }
     if (step.routing.defined()) {
       outputs_.fragments.push_back(
@@ -172,7 +183,7 @@ class Stage {
     if (!is_whole_model_) return has_backward_ ? load_stream(job_.d_output) : at::Tensor();
 
     HeadOutputs head = run_head(rank_, forced_or(tap_name(layers_.end() - 1, "output"), x));
-    outputs_.fragments.push_back(head.logits);
+    emit(std::move(head.logits));
     if (rank_.groups.tp.rank == 0) outputs_.loss = head.loss;
     deliver(head.norm_gradients);
     if (job_.config.tied_embeddings) {
@@ -193,7 +204,7 @@ class Stage {
       if (!tap.value.retains_grad() || !tap.value.grad().defined()) continue;
       tap.name = "d." + tap.name;
       tap.value = settled(tap.value.grad()).to(kept_type_);
-      outputs_.fragments.push_back(std::move(tap));
+      emit(std::move(tap));
     }
     deliver(step.layer->weights.gradients());
     at::Tensor d_input = settled(step.input.grad());
@@ -237,6 +248,7 @@ class Stage {
   std::optional<Embedding> embedding_;
   std::vector<Step> steps_;
   Shard tied_;
+  std::pair<at::Tensor, at::Tensor> last_tapped_;
   RankOutputs outputs_;
 };
 

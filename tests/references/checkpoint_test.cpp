@@ -5,10 +5,13 @@
 
 #include <csignal>
 #include <fstream>
+#include <sstream>
 
 #include "references/checkpoint/safetensors.hpp"
 #include "references/model/seeded_weights.hpp"
 #include "tests/references/support.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
 
 namespace gdncheck::references {
 namespace {
@@ -161,6 +164,28 @@ TEST(ConfigFiles, WhatWouldChangeTheEquationsIsRefused) {
               refuses_with("kv heads is 0"));
   EXPECT_THAT(parsing_tiny_with("\"num_hidden_layers\": 4", "\"num_hidden_layers\": 2"),
               refuses_with("lists 4 layers"));
+}
+
+TEST(Parsers, DamagedFilesAreReadOrRefused) {
+  std::ostringstream tensors;
+  write_safetensors(tensors, {{"a", at::arange(3)}, {"b", at::zeros({2, 0})}, {"c", at::zeros({1, 2})}},
+                    {{"k", "v"}});
+  const std::string_view letters = "0123456789-.e\"[]{},: x";
+  const Random random(1, "damage");
+  std::int64_t draws = 0;
+  for (const std::string& whole :
+       {tensors.str(), config_json(preset("tiny-moe")), config_json(preset("tiny-next"))}) {
+    if (const char* corpus = std::getenv("FUZZ_CORPUS"))
+      std::ofstream(fs::path(corpus) / std::to_string(draws)) << whole;
+    for (int trial = 0; trial < 1000; ++trial) {
+      std::string text = whole;
+      const std::size_t place = random.bits(draws++) % text.size();
+      text[place] = letters[random.bits(draws++) % letters.size()];
+      if (trial % 10 == 0) text.resize(place);
+      EXPECT_NO_THROW(LLVMFuzzerTestOneInput(reinterpret_cast<const std::uint8_t*>(text.data()), text.size()))
+          << text;
+    }
+  }
 }
 
 }  // namespace

@@ -107,10 +107,11 @@ TEST(Model, RecomputingLayersAndStreamingGradientsChangeNothing) {
   job.on_gradient = [&](const std::string& name, const at::Tensor& x) {
     EXPECT_TRUE(streamed.emplace(name, x).second);
   };
-  ModelOutputs lean = run_model(job);
-  EXPECT_TRUE(lean.gradients.empty());
-  lean.gradients = streamed;
-  expect_close(lean, kept, 0);
+  EXPECT_TRUE(run_model(job).gradients.empty());
+  NamedTensors expected = kept.taps;
+  expected["logits"] = kept.logits;
+  for (const auto& [name, gradient] : kept.gradients) expected["d." + name] = gradient;
+  expect_close(streamed, expected, 0);
 }
 
 TEST(Model, RefusesABatchThatDoesNotFit) {
