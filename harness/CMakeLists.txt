@@ -6,7 +6,7 @@ find_library(RE2_LIBRARY re2 REQUIRED)
 
 # What needs no LibTorch: scenarios, the fault catalogue's texts, and running workers.
 file(GLOB front_sources CONFIGURE_DEPENDS common/*.cpp process/*.cpp scenario/*.cpp runner/*.cpp shrink/*.cpp
-     selftest/*.cpp faults/catalogue.cpp mpi/*.cpp)
+     selftest/*.cpp collators/*.cpp lint/*.cpp triage/*.cpp triage/*/*.cpp faults/catalogue.cpp mpi/*.cpp)
 add_library(gdncheck_front STATIC ${front_sources})
 target_include_directories(gdncheck_front SYSTEM PUBLIC ${RE2_INCLUDE_DIR})
 target_link_libraries(gdncheck_front PUBLIC gdncheck_config gdncheck_reports ${RE2_LIBRARY} Threads::Threads)

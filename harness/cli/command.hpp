@@ -24,6 +24,7 @@ class Arguments {
   /// A name without dashes is positional. Those are required, and so is any option with `is_required`.
   template <class Value>
   void add(const std::string& name, Value& value, const std::string& help, bool is_required = false);
+  void add_optional_paths(std::vector<std::filesystem::path>& paths, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
 
   /// --subject and --python.
@@ -46,6 +47,8 @@ using Action = std::function<ExitStatus()>;
 Action run_command(Arguments& arguments);
 Action report_command(Arguments& arguments);
 Action info_command(Arguments& arguments);
+Action lint_command(Arguments& arguments);
+Action reproduce_command(Arguments& arguments);
 Action export_command(Arguments& arguments);
 Action judge_command(Arguments& arguments);
 Action compare_command(Arguments& arguments);

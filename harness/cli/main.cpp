@@ -23,6 +23,8 @@ constexpr std::array kCommands = {
     Command{"report", "Merge runs, of several shards or subjects, into one conformance report",
             report_command},
     Command{"info", "Show the devices, subjects and backends, and why any is missing", info_command},
+    Command{"lint", "Find the hazards of a batch, or of a collator, without running a kernel", lint_command},
+    Command{"reproduce", "Turn a crash report into a diagnosis and a scenario", reproduce_command},
     Command{"export", "Write a scenario's inputs and expected outputs, to be run anywhere", export_command},
     Command{"judge", "Grade the outputs that were written into an export", judge_command},
     Command{"compare", "Compare two checkpoints, tensor by tensor", compare_command},
@@ -71,6 +73,10 @@ template void Arguments::add(const std::string&, std::vector<std::filesystem::pa
                              bool);
 template void Arguments::add(const std::string&, int&, const std::string&, bool);
 template void Arguments::add(const std::string&, double&, const std::string&, bool);
+
+void Arguments::add_optional_paths(std::vector<std::filesystem::path>& paths, const std::string& help) {
+  m_app.add_option("PATH", paths, help);
+}
 
 void Arguments::flag(const std::string& name, bool& value, const std::string& help) {
   m_app.add_flag(name, value, help);

@@ -24,15 +24,22 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 }  // namespace
 
 std::string read_file(const fs::path& file, std::uintmax_t limit) {
-  std::error_code error;
-  const std::uintmax_t size = fs::file_size(file, error);
-  if (error) cannot("read", file, error);
+  constexpr std::size_t kBlock = 1 << 16;
+  std::ifstream stream(file, std::ios::binary);
+  if (!stream) cannot("read", file, last_error());
+  // A pipe has no size.
+  const std::uintmax_t size = fs::is_regular_file(file) ? fs::file_size(file) : 0;
   if (size > limit) {
     throw BadInput(fmt::format("{} has {} bytes; the limit is {}", file.string(), size, limit));
   }
-  std::string contents(size, '\0');
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream.read(contents.data(), static_cast<std::streamsize>(size))) cannot("read", file, last_error());
+  std::string contents;
+  contents.reserve(size);
+  for (std::string block(kBlock, '\0'); stream;) {
+    contents.append(block.data(), stream.read(block.data(), kBlock).gcount());
+    if (contents.size() > limit)
+      throw BadInput(fmt::format("{} has over {} bytes, the limit", file.string(), limit));
+  }
+  if (stream.bad()) cannot("read", file, last_error());
   return contents;
 }
 

@@ -46,6 +46,15 @@ std::string lowercase(std::string_view text) {
   return out;
 }
 
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  while (!text.empty()) {
+    parts.push_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), parts.back().size() + 1));
+  }
+  return parts;
+}
+
 std::string suggest(std::string_view name, const std::vector<std::string>& choices) {
   const std::string typed = lowercase(name.substr(0, 64));
   const auto distance = [&](const std::string& choice) { return edit_distance(typed, choice); };

@@ -17,6 +17,9 @@ std::string regex_error(const std::string& pattern);
 
 std::string lowercase(std::string_view text);
 
+/// Nothing for an empty text.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
 /// "Did you mean ...? The choices are ...", for a name that is not among `choices`.
 std::string suggest(std::string_view name, const std::vector<std::string>& choices);
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "harness/inputs/stored.hpp"
 #include "harness/levels/drivers.hpp"
 #include "harness/levels/roles.hpp"
 
@@ -29,7 +30,9 @@ Outputs run_level(const Job& job) { return driver(job.test.level).run(job); }
 Inputs draw_inputs(const Case& test, at::Device device, std::uint64_t draw) {
   Inputs inputs{.offsets = test.batch.offsets()};
   const Seeded seeded{test.seed + (draw << 56)};
-  for (const auto& [name, drawn] : driver(test.level).draw(test, seeded)) {
+  NamedTensors tensors = driver(test.level).draw(test, seeded);
+  if (draw == 0 && !test.tensors.empty()) replace_with_stored(test, tensors);
+  for (const auto& [name, drawn] : tensors) {
     const Role role = role_of(name);
     const bool is_cotangent = role.is_gradient || name == "loss_weights";
     if (!test.backward && (is_cotangent || name == "labels")) continue;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "harness/common/text.hpp"
-#include "harness/faults/catalogue.hpp"
 #include "reports/verdict.hpp"
 
 namespace gdncheck {
@@ -15,7 +14,6 @@ using reports::CaseResult;
 using reports::Status;
 
 constexpr std::int64_t kListedSequences = 4096;
-constexpr std::int64_t kGridLimit = 65'535;
 
 void require_refusal(const std::string& pattern, bool has_raised, CaseResult& result) {
   if (result.status != Status::pass && !has_raised) return;  // it was skipped, or died
@@ -81,19 +79,6 @@ void describe_case(const Case& test, CaseResult& result) {
       result.sequences.push_back({result.tokens, segment.length});
     }
     result.tokens += segment.length;
-  }
-}
-
-void explain_crash(const Case& test, CaseResult& result) {
-  if (result.status != Status::crash || !test.runs_delta_rule()) return;
-  const std::int64_t segments = std::ssize(test.batch.told.offsets) - 1;
-  const std::int64_t heads = test.model.value_heads / test.layout.tp / test.layout.cp;
-  if (segments * heads > kGridLimit &&
-      matches_regex("(?i)invalid (configuration )?argument", result.message)) {
-    result.findings.push_back(
-        name_fault("grid-limit", true,
-                   fmt::format("The launch was refused, and {} segments x {} heads = {}.", segments, heads,
-                               segments * heads)));
   }
 }
 

@@ -10,9 +10,6 @@ namespace gdncheck {
 /// Fills in the name, settings and batch.
 void describe_case(const Case& test, reports::CaseResult& result);
 
-/// Names the cause of a crash, where the error and the batch's arithmetic both point to one.
-void explain_crash(const Case& test, reports::CaseResult& result);
-
 /// `has_raised`: the subject stopped with an error of its own, and did not die.
 void apply_expectation(const Expectation& expect, bool has_raised, reports::CaseResult& result);
 

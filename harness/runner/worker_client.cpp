@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/common/errors.hpp"
+#include "harness/runner/hazards.hpp"
 #include "harness/runner/installation.hpp"
 #include "harness/runner/outcome.hpp"
 #include "reports/json.hpp"
@@ -103,10 +104,14 @@ reports::CaseResult WorkerClient::run(const Case& test, const SubjectOptions& su
     result.message = fmt::format("the worker {}, in the step \"{}\"", error.what(), exchange.step);
   };
   try {
-    const json reply = converse(request, exchange);
-    result = reply.at("result");
-    has_raised = reply.value("raised", false);
-    if (reply.value("restart", false)) m_worker.reset();
+    if (cannot_be_built(test)) {
+      result = {.status = Status::fail, .message = "the batch is malformed, so the subject was not run"};
+    } else {
+      const json reply = converse(request, exchange);
+      result = reply.at("result");
+      has_raised = reply.value("raised", false);
+      if (reply.value("restart", false)) m_worker.reset();
+    }
   } catch (const BadInput&) {
     throw;
   } catch (const PeerTimedOut& error) {
@@ -114,11 +119,12 @@ reports::CaseResult WorkerClient::run(const Case& test, const SubjectOptions& su
   } catch (const std::runtime_error& error) {
     lose_worker(Status::crash, error);
   }
-  if (result.status != Status::pass) result.log = recent_log();
+  if (result.status != Status::pass && !cannot_be_built(test)) result.log = recent_log();
   result.subject = subject.name;
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   describe_case(test, result);
   explain_crash(test, result);
+  apply_lint(test, has_raised, result);
   apply_expectation(test.expect, has_raised, result);
   return result;
 }

@@ -34,11 +34,15 @@ struct Told {
   Offsets attention_offsets;                         // empty: `offsets`
   std::vector<std::vector<std::int64_t>> positions;  // one or three rows; empty: the true ones
   std::optional<Dtype> position_dtype;               // nothing: int64
+  std::int64_t rows = 1;                             // of the tensors that go with `offsets`
+  std::optional<std::int64_t> cutoff;                // the length that a pack was meant to keep to
+  bool collator_passes_offsets = false;              // to the kernels, past transformers' own layer
 };
 
 struct Batch {
   std::vector<Segment> segments;  // what the batch really holds, in order
   Told told;
+  bool is_guessed = false;  // the segments are only what `told` says, made legal
 
   [[nodiscard]] std::int64_t tokens() const;
   [[nodiscard]] std::int64_t real_tokens() const;

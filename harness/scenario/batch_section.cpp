@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "harness/collators/collators.hpp"
+#include "harness/scenario/boundaries.hpp"
 #include "harness/scenario/limits.hpp"
 #include "harness/scenario/sections.hpp"
 
@@ -110,11 +112,7 @@ Offsets read_offsets(const Node& node) {
 Offsets read_sequence_index(const Node& node, std::int64_t tokens) {
   const std::vector<std::int64_t> index = node.integers(-kLargestTold, kLargestTold);
   if (std::ssize(index) != tokens) node.refuse(fmt::format("give one entry for each of {} tokens.", tokens));
-  Offsets offsets = {0};
-  for (std::int64_t row = 1; row <= tokens; ++row) {
-    if (row == tokens || index[row] != index[row - 1]) offsets.push_back(row);
-  }
-  return offsets;
+  return offsets_from_indices(index);
 }
 
 std::vector<std::vector<std::int64_t>> read_positions(const Node& node) {
@@ -141,17 +139,38 @@ Told read_told(const Node& node, const Batch& batch) {
     told.conv_offsets = read_sequence_index(*index, batch.tokens());
   if (const auto positions = node.find("position_ids")) told.positions = read_positions(*positions);
   if (const auto dtype = node.find("position_dtype")) told.position_dtype = read_dtype(*dtype);
+  if (const auto rows = node.find("rows")) told.rows = rows->integer(1, limits::kSegments);
+  if (const auto cutoff = node.find("cutoff")) told.cutoff = cutoff->integer(1, limits::kTokens);
   return told;
+}
+
+/// For a batch that is known only by what its kernel was told, as in a log.
+Batch guess_batch(const Node& node) {
+  node.allow_only({"tokens", "cu_seqlens", "rows", "cutoff"});
+  const Node offsets = node.at("cu_seqlens");
+  if (std::ssize(offsets.json()) > limits::kSegments) {
+    offsets.refuse(fmt::format("a batch holds at most {} sequences.", limits::kSegments));
+  }
+  const Offsets legal = legal_offsets(read_offsets(offsets), node.at("tokens").integer(1, limits::kTokens));
+  Batch batch{.segments = segments_between(legal), .is_guessed = true};
+  batch.told = read_told(node, batch);
+  return batch;
 }
 
 }  // namespace
 
 Batch read_batch(const Node& node, const Case& test) {
-  node.allow_only({"sequences", "pad_to", "pad_to_multiple", "padding_as", "cu_seqlens",
-                   "attention_cu_seqlens", "seq_idx", "position_ids", "position_dtype"});
+  if (node.find("tokens") && !node.find("sequences")) return guess_batch(node);
+  node.allow_only({"sequences", "collator", "pad_to", "pad_to_multiple", "padding_as", "cu_seqlens",
+                   "attention_cu_seqlens", "seq_idx", "position_ids", "position_dtype", "rows", "cutoff"});
   Batch batch{.segments = read_segments(node.at("sequences"), test)};
   if (batch.real_tokens() == 0)
     node.at("sequences").refuse("there is nothing to judge. Add a sequence of tokens.");
+  if (const auto collator = node.find("collator")) {
+    if (node.json().size() > 2)
+      node.refuse("a collator sets the padding and the boundaries. Give it only \"sequences\".");
+    return collate(*collator, std::move(batch.segments), test);
+  }
   pad(node, batch);
   batch.told = read_told(node, batch);
   return batch;

@@ -86,6 +86,7 @@ struct Case {
   references::Layout layout;
   std::string attention;  // empty: the subject's default
   std::uint64_t seed = 0;
+  std::filesystem::path tensors;  // a file of inputs, in the place of seeded ones
   InputRegime inputs;
   OpOptions op;
   bool backward = true;

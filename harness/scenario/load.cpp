@@ -73,11 +73,11 @@ std::vector<Axis> read_axes(const Node& matrix) {
   return axes;
 }
 
-void expand(const Json& scenario, std::span<const Axis> axes, const fs::path& file,
+void expand(const Json& scenario, std::span<const Axis> axes, const fs::path& file, Splits splits,
             std::vector<Case>& cases) {
   if (axes.empty()) {
     try {
-      cases.push_back(parse_case(scenario, file));
+      cases.push_back(parse_case(scenario, file, splits));
     } catch (const BadInput& error) {
       throw BadInput(fmt::format("{} (in case {:.200})", error.what(), scenario["name"].get<std::string>()));
     }
@@ -87,7 +87,7 @@ void expand(const Json& scenario, std::span<const Axis> axes, const fs::path& fi
     Json variant = scenario;
     variant.merge_patch(setting.patch);
     variant["name"] = fmt::format("{},{}", scenario["name"].get<std::string>(), setting.label);
-    expand(variant, axes.subspan(1), file, cases);
+    expand(variant, axes.subspan(1), file, splits, cases);
   }
 }
 
@@ -112,10 +112,10 @@ std::vector<fs::path> scenario_files(const fs::path& folder) {
 
 }  // namespace
 
-std::vector<Case> expand_scenario(const Json& scenario, const fs::path& file) {
+std::vector<Case> expand_scenario(const Json& scenario, const fs::path& file, Splits splits) {
   const Node root(scenario, file.string());
   const std::optional<Node> matrix = root.find("matrix");
-  if (!matrix) return {parse_case(scenario, file)};
+  if (!matrix) return {parse_case(scenario, file, splits)};
   Json base = scenario;
   base.erase("matrix");
   base["name"] = root.at("name").text();
@@ -124,18 +124,18 @@ std::vector<Case> expand_scenario(const Json& scenario, const fs::path& file) {
     base["model"] = {{"preset", model->text()}};
   }
   std::vector<Case> cases;
-  expand(base, read_axes(*matrix), file, cases);
+  expand(base, read_axes(*matrix), file, splits, cases);
   return cases;
 }
 
-std::vector<Case> load_cases(const std::vector<fs::path>& paths) {
+std::vector<Case> load_cases(const std::vector<fs::path>& paths, Splits splits) {
   std::vector<Case> cases;
   std::map<std::string, fs::path> file_by_name;
   for (const fs::path& named : paths) {
     const fs::path path = find_scenarios(named);
     for (const fs::path& file : fs::is_directory(path) ? scenario_files(path) : std::vector{path}) {
       const Json scenario = parse_json(read_file(file, limits::kScenarioBytes), file.string());
-      for (Case& test : expand_scenario(scenario, file)) {
+      for (Case& test : expand_scenario(scenario, file, splits)) {
         if (const auto [other, is_new] = file_by_name.emplace(test.name, file); !is_new) {
           throw BadInput(fmt::format("{}: the case \"{}\" is also in {}. Give each a name of its own.",
                                      file.string(), test.name, other->second.string()));

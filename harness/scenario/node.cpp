@@ -1,6 +1,7 @@
 #include "harness/scenario/node.hpp"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -71,6 +72,14 @@ Json parse_json(std::string_view text, const std::string& origin) {
     throw BadInput(fmt::format("{}: {}", origin, reader.problem));
   }
   return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+}
+
+std::string compact_json(const Json& value) {
+  std::string text = value.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  RE2::GlobalReplace(&text, R"(\[\n +(-?\d))", R"([\1)");
+  RE2::GlobalReplace(&text, R"(\n +(-?\d))", R"( \1)");
+  RE2::GlobalReplace(&text, R"((\d)\n +\])", R"(\1])");
+  return text + "\n";
 }
 
 Node::Node(const Json& value, std::string origin, std::string path)

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 /// Comments and a byte-order mark are allowed. Bad syntax, repeated keys and deep nesting throw BadInput.
 Json parse_json(std::string_view text, const std::string& origin);
 
+/// Indented, with each list of integers on one line.
+std::string compact_json(const Json& value);
+
 /// A place in a user's JSON file. What is wrong there is thrown as BadInput, with file, path, value and
 /// remedy.
 class Node {

@@ -56,7 +56,7 @@ void keep_local_heads(const Node& node, Case& test) {
   shared = std::max<std::int64_t>(1, shared / layout.tp);
 }
 
-void read_layout(const Node& node, Case& test) {
+void read_degrees(const Node& node, Case& test) {
   node.allow_only({"tp", "sp", "cp", "pp", "cp_split"});
   references::Layout& layout = test.layout;
   for (const auto& [key, field] : {std::pair{"tp", &layout.tp}, {"cp", &layout.cp}, {"pp", &layout.pp}}) {
@@ -65,13 +65,18 @@ void read_layout(const Node& node, Case& test) {
   node.read("sp", layout.sp);
   node.read("cp_split", layout.context_split, {"zigzag", "contiguous"});
   if (layout.ranks() > limits::kRanks) node.refuse(fmt::format("the limit is {} ranks.", limits::kRanks));
+}
+
+void fit_layout(const Node& node, Case& test, Splits splits) {
+  const references::Layout& layout = test.layout;
   if (!test.has_layers()) {
     keep_local_heads(node, test);
     return;
   }
   enforce(node, [&] {
     references::validate(layout, test.model);
-    if (test.batch.told.offsets == test.batch.offsets()) {  // lint speaks of the others
+    if (splits == Splits::checked &&
+        test.batch.told.offsets == test.batch.offsets()) {  // lint speaks of the others
       references::validate(layout, test.batch.offsets(), test.batch.tokens());
     }
   });
@@ -200,15 +205,20 @@ Lifecycle read_lifecycle(const Node& root, const Case& test) {
 }
 
 /// What decides the numbers.
-void read_computation(const Node& root, Case& test) {
+void read_computation(const Node& root, Case& test, Splits splits) {
   test.level = static_cast<Level>(root.at("level").choice(kLevelNames));
   read_model(root.at("model"), test);
+  if (const auto node = root.find("dtype")) test.dtype = read_dtype(*node);
+  if (const auto node = root.find("parallel")) read_degrees(*node, test);
   test.batch = read_batch(root.at("batch"), test);
   if (!test.batch.has_images()) test.model.vision.reset();
   validate_model(root.at("model"), test);
   root.read("backward", test.backward);
-  if (const auto node = root.find("dtype")) test.dtype = read_dtype(*node);
-  if (const auto node = root.find("parallel")) read_layout(*node, test);
+  if (const auto node = root.find("parallel")) fit_layout(*node, test, splits);
+  if (const auto node = root.find("tensors")) {
+    if (test.has_layers()) node->refuse("stored tensors are the inputs of a single op, or of the mixer.");
+    test.tensors = std::filesystem::absolute(test.file.parent_path() / node->text()).lexically_normal();
+  }
   if (const auto node = root.find("attention")) test.attention = lowercase(node->text());
   if (const auto node = root.find("seed")) test.seed = node->integer(0, std::int64_t{1} << 52);
   if (const auto node = root.find("inputs")) test.inputs = read_inputs(*node);
@@ -240,37 +250,18 @@ Dtype read_dtype(const Node& node) {
   return static_cast<Dtype>(node.choice(kDtypeNames));
 }
 
-Case parse_case(const Json& scenario, const std::filesystem::path& file) {
+Case parse_case(const Json& scenario, const std::filesystem::path& file, Splits splits) {
   const Node root(scenario, file.string());
   if (const auto format = root.find("format"); format && format->integer(1, 1 << 20) > kFormat) {
     format->refuse(fmt::format("this release reads formats up to {}. Upgrade gdncheck.", kFormat));
   }
-  root.allow_only({"$schema",
-                   "format",
-                   "name",
-                   "description",
-                   "level",
-                   "model",
-                   "batch",
-                   "dtype",
-                   "parallel",
-                   "attention",
-                   "seed",
-                   "inputs",
-                   "op",
-                   "backward",
-                   "frozen",
-                   "needs_gpu",
-                   "against_huggingface",
-                   "versions",
-                   "timeout",
-                   "expect",
-                   "round_trip",
-                   "optimizer_step",
-                   "decode",
+  root.allow_only({"$schema",  "format",  "name",     "description", "level",          "model",
+                   "batch",    "dtype",   "parallel", "attention",   "seed",           "tensors",
+                   "inputs",   "op",      "backward", "frozen",      "needs_gpu",      "against_huggingface",
+                   "versions", "timeout", "expect",   "round_trip",  "optimizer_step", "decode",
                    "matrix"});
   Case test{.name = read_name(root.at("name")), .file = file, .source = scenario.dump()};
-  read_computation(root, test);
+  read_computation(root, test, splits);
   read_judgement(root, test);
   return test;
 }
@@ -280,6 +271,7 @@ Json standalone_scenario(const Case& test) {
   scenario.update(Json::parse(test.source));
   scenario.erase("$schema");
   if (!test.checkpoint.empty()) scenario["model"]["checkpoint"] = test.checkpoint.string();
+  if (!test.tensors.empty()) scenario["tensors"] = test.tensors.string();
   return scenario;
 }
 

@@ -9,7 +9,7 @@ namespace gdncheck {
 /// Sets `model`, `model_name` and `checkpoint`. Needs the case's file and level.
 void read_model(const Node& node, Case& test);
 
-/// Needs the case's level and model.
+/// Needs the case's level, model, dtype and layout.
 Batch read_batch(const Node& node, const Case& test);
 
 /// Takes "bf16", and PyTorch's spellings too.

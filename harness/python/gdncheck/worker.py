@@ -46,7 +46,7 @@ def _load_file(path: Path, name: str) -> Functions:
     return list(found) if isinstance(found, list | tuple) else [found]
 
 
-def _load(subject_name: str) -> Functions:
+def load_functions(subject_name: str) -> Functions:
     """A subject is one function, or a list of them for different levels."""
     if not subject_name.startswith("python:"):
         return importlib.import_module(f"gdncheck.subjects.{subject_name.replace('-', '_')}").FUNCTIONS
@@ -85,7 +85,7 @@ class Server:
 
     @cached_property
     def _functions(self) -> Functions:
-        return _load(self._name)
+        return load_functions(self._name)
 
     def _function_for(self, call: Call) -> Callable[..., Any]:
         suited = (
