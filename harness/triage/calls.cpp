@@ -74,6 +74,13 @@ class Gatherer {
         add_packed(lists[i]);
       if (!m_calls.empty()) break;
     }
+    for (const Fact& last : m_facts.all("last_offset")) {
+      if (m_calls.size() >= kMostCalls || !m_packed.emplace(last.rank, last.record).second) continue;
+      Call& call = m_calls.emplace_back(start_call(last));
+      call.offsets = {0, last.integer()};
+      call.lacks_middle = true;
+      find_tokens(call);
+    }
     for (const Fact& outcome : m_facts.all("outcome")) {
       if (m_calls.size() < kMostCalls && !m_packed.contains({outcome.rank, outcome.record}))
         add_counted(outcome);

@@ -63,7 +63,7 @@ void ask_for_the_usual(Diagnosis& diagnosis) {
     ask(diagnosis, "value_heads", "Name the model, or print v.shape.");
   if (!facts.has("dtype")) ask(diagnosis, "dtype", "Print q.dtype. bf16 is assumed.");
   ask_version(diagnosis, diagnosis.library);
-  if (!is_settled && facts.has("memory_fault")) {
+  if (!is_settled && facts.has("memory_fault") && !facts.has("launch_refused")) {
     ask(diagnosis, "the kernel that faulted",
         "CUDA reports a fault late, so the top frame may be innocent. Run again with "
         "CUDA_LAUNCH_BLOCKING=1.");

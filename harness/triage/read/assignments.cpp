@@ -111,7 +111,7 @@ std::optional<Fact> take_value(const Term& term, const Link& link, std::string_v
     const std::string_view word = take_word(text).substr(0, kLongestName);
     Fact fact{.key = std::string(term.key), .text = std::string(word)};
     std::ranges::transform(fact.text, fact.text.begin(), to_lower);
-    return word.empty() ? std::nullopt : std::optional(fact);
+    return word.empty() || !is_letter(word[0]) ? std::nullopt : std::optional(fact);
   }
   if (term.kind != Kind::version)
     return link.is_present ? take_tensor(term, link, text, symbols) : std::nullopt;
@@ -241,6 +241,14 @@ void AssignmentReader::read(const Record& record, std::vector<Fact>& found) {
     text = rest;
     if (is_digit(word[0])) continue;
 
+    if (rest.starts_with("[-1]") && look_up(word) == find_term("cu_seqlens")) {
+      rest.remove_prefix(4);
+      const bool is_stated = take_link(rest).is_marked && !rest.empty() && is_digit(rest[0]);
+      if (auto last = as_count(*find_term("last_offset"), is_stated ? take_count(rest, {}) : std::nullopt)) {
+        keep(std::move(*last), record, {word.data(), rest.data()}, found);
+      }
+      continue;
+    }
     Link link = take_link(rest);
     if (word.ends_with("_shape")) {
       word.remove_suffix(6);

@@ -6,6 +6,8 @@
 namespace gdncheck::triage {
 namespace {
 
+constexpr std::size_t kLongestPrefix = 8;  // what may stand before a rank's own, and be no statement
+
 constexpr auto kSpellings = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"\uFEFF", ""},
     {"\u200B", ""},
@@ -70,7 +72,7 @@ std::size_t take_special(std::string_view text, std::string& plain) {
 
 bool is_ordinary(char c) {
   return static_cast<unsigned char>(c) < 0x80 && c != '\n' && c != '\r' && c != '\x1b' && c != '*' &&
-         c != '&' && c != '\\' && c != '`';
+         c != '&' && c != '\\' && c != '`' && c != '[';
 }
 
 }  // namespace
@@ -83,6 +85,12 @@ bool take_plain_line(std::string_view& text, std::string& plain) {
     plain += text.substr(0, ordinary);
     text.remove_prefix(ordinary);
     if (text.empty() || text[0] == '\n' || text[0] == '\r') break;
+    // Where line breaks were lost, a code fence or another rank's prefix still shows them.
+    const bool is_prefix = text.starts_with("[rank") && text.size() > 5 && is_digit(text[5]);
+    if (text.starts_with("```") || (is_prefix && plain.size() > kLongestPrefix)) {
+      text.remove_prefix(is_prefix ? 0 : 3);
+      return false;
+    }
     text.remove_prefix(take_special(text, plain));
   }
   plain.erase(plain.find_last_not_of(" \t") + 1);

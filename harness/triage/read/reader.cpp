@@ -22,7 +22,7 @@ constexpr std::size_t kRanksOfASignature = 64;
 /// Whether it may change from one call of a kernel to the next.
 bool is_per_call(const Fact& fact) {
   return fact.is_list || fact.key == "tokens" || fact.key == "sequence_length" || fact.key == "rows" ||
-         fact.key == "segments" || fact.key == "outcome";
+         fact.key == "segments" || fact.key == "last_offset" || fact.key == "outcome";
 }
 
 class Reader {

@@ -43,6 +43,7 @@ constexpr auto kTerms = std::to_array<Term>({
     {"micro_batch_size", Kind::count, "per_device_train_batch_size", kMostRows},
     {"segments", Kind::count,
      "N num_seqs n_seqs num_sequences sequences num_segments n_segments num_docs documents", kMostTokens},
+    {"last_offset", Kind::count, "", kMostTokens},
     {"cutoff_len", Kind::count, "cutoff", kMostTokens},
     {"chunk_size", Kind::count, "BT", kMostHeads},
     {"heads", Kind::count, "H num_heads n_heads nheads head_count", kMostHeads},

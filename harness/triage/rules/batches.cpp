@@ -46,13 +46,14 @@ bool is_last(const Call& call, const std::vector<Call>& calls) {
   });
 }
 
-/// A symptom that names no rank may be any rank's.
+/// A symptom that names no rank may be any rank's, unless another does name one.
 bool shows(const Facts& facts, std::string_view symptoms, const Call& call) {
-  return std::ranges::any_of(split(symptoms, '|'), [&](std::string_view key) {
-    return std::ranges::any_of(facts.all(key), [&](const Fact& symptom) {
-      return symptom.rank == call.anchor.rank || symptom.rank.empty() || call.anchor.rank.empty();
-    });
-  });
+  std::set<std::string> ranks;
+  for (const std::string_view key : split(symptoms, '|')) {
+    for (const Fact& symptom : facts.all(key)) ranks.insert(symptom.rank);
+  }
+  const bool is_anyones = call.anchor.rank.empty() ? !ranks.empty() : ranks == std::set<std::string>{""};
+  return is_anyones || ranks.contains(call.anchor.rank);
 }
 
 std::string compare_chunk_indices(const Call& call, const Facts& facts) {
