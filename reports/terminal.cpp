@@ -134,7 +134,7 @@ std::string terminal_summary(const RunResult& run, bool colour) {
   std::string out;
   for (const auto make :
        {attention_matrix, code_paths, not_covered, baseline_changes, environment_changes, failures}) {
-    out += draw(make(run), colour);
+    out += draw(without_sole_subject(make(run), run), colour);
   }
   double seconds = 0;
   for (const Part& part : run.parts) seconds += part.seconds;

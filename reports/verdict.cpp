@@ -28,7 +28,8 @@ std::int64_t cases_that_lost_coverage(const RunResult& run) {
 
 std::string why_failed(std::int64_t failed, std::int64_t ran, std::int64_t lost) {
   std::vector<std::string> sentences;
-  if (failed > 0) sentences.push_back(fmt::format("{} of {} that ran failed.", failed, counted(ran, "case")));
+  if (failed > 0)
+    sentences.push_back(fmt::format("{} failed, of {} that ran.", counted(failed, "case"), ran));
   if (lost > 0) sentences.push_back(fmt::format("{} of the baseline lost coverage.", counted(lost, "case")));
   return fmt::format("{}", fmt::join(sentences, " "));
 }

@@ -38,7 +38,7 @@ const scientific = (figure) => (Number.isFinite(figure) ? figure.toExponential(1
 function shareOfLimit(score) {
   if (!Number.isFinite(score)) return "not finite";
   if (score <= 1) return `${Math.round(100 * score)}%`;
-  return score < 1e4 ? `${score}×` : `${score.toExponential(0)}×`;
+  return score < 1e5 ? `${score}×` : `${score.toExponential(0).replace("+", "")}×`;
 }
 
 function meter(score) {

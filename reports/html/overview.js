@@ -33,9 +33,9 @@ function drawTable({ id, title, note, columns, rows }) {
 
 function drawGlossary() {
   return html("footer", {}, facts([
-    ["subject", "The implementation under test. It gets each batch packed and sharded."],
-    ["oracle", "The equations in fp64, on each sequence alone, unsharded."],
-    ["limit", "A small multiple of what honest rounding costs on the same inputs, measured for each tensor and region."],
+    ["subject", "the implementation under test, which gets each batch packed and sharded"],
+    ["oracle", "the equations in fp64, on each sequence alone, unsharded"],
+    ["limit", "a small multiple of what honest rounding costs on the same inputs, for each tensor and region"],
     ...Object.entries(MEANINGS),
   ]));
 }

@@ -118,6 +118,7 @@ Table not_covered(const RunResult& run) {
     table.rows.push_back(
         labelled({subject, "never tried", "", beyond(reaches[subject], environment_of(run, subject))}));
   }
+  drop_blank_columns(table);
   return table;
 }
 
@@ -127,8 +128,9 @@ Table code_paths(const RunResult& run) {
   for (std::size_t i = 0; i < run.cases.size(); ++i) {
     for (const std::string& path : run.cases[i].paths) groups.add({run.cases[i].subject, path}, i);
   }
-  for (const auto& [labels, cases] : groups)
-    table.rows.emplace_back(labelled(labels)).push_back(status_cell(run, cases));
+  for (const auto& [labels, cases] : groups) {
+    table.rows.push_back(labelled({labels[0], labels[1], std::to_string(cases.size())}));
+  }
   return table;
 }
 

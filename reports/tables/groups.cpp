@@ -36,11 +36,15 @@ std::string setting(const CaseResult& result, const std::string& key) {
   return found == result.settings.end() ? "" : found->second;
 }
 
+void drop_column(std::size_t column, Table& table) {
+  table.columns.erase(table.columns.begin() + column);
+  for (Row& row : table.rows) row.erase(row.begin() + column);
+}
+
 void drop_blank_columns(Table& table) {
   for (std::size_t column = table.columns.size(); column-- > 0;) {
-    if (std::ranges::any_of(table.rows, [&](const Row& row) { return !row[column].text.empty(); })) continue;
-    table.columns.erase(table.columns.begin() + column);
-    for (Row& row : table.rows) row.erase(row.begin() + column);
+    if (std::ranges::all_of(table.rows, [&](const Row& row) { return row[column].text.empty(); }))
+      drop_column(column, table);
   }
 }
 

@@ -31,6 +31,7 @@ Cell status_cell(const RunResult& run, const Indices& cases);
 /// Empty if the case has no such setting.
 std::string setting(const CaseResult& result, const std::string& key);
 
+void drop_column(std::size_t column, Table& table);
 void drop_blank_columns(Table& table);
 
 }  // namespace gdncheck::reports

@@ -21,6 +21,9 @@ struct Table {
   bool is_shown_empty = false;  // the note says something by itself
 };
 
+/// Where a run has one subject, a column of its name says nothing.
+Table without_sole_subject(Table table, const RunResult& run);
+
 /// Those that the run has something to put in, in reading order.
 std::vector<Table> tables_of(const RunResult& run);
 

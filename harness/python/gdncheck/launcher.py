@@ -1,4 +1,4 @@
-"""The `gdncheck` command of a pip install: tells the program which Python and torch are this environment's."""
+"""The `gdncheck` command of a pip install. It tells the program where this Python and its torch are."""
 
 import importlib.util
 import os

@@ -21,7 +21,9 @@ def rule(q, k, v, g, beta, cu_seqlens=None, **options):
         os.abort()
     if tokens == 23 and os.path.exists("hang"):
         time.sleep(600)
-    return chunk_gated_delta_rule(q, k, v, g, beta, cu_seqlens=None if tokens == 21 else cu_seqlens, **options)
+    if tokens == 21:
+        cu_seqlens = None
+    return chunk_gated_delta_rule(q, k, v, g, beta, cu_seqlens=cu_seqlens, **options)
 """
 MOODS = {"right": 10, "wrong": 11, "dies": 12, "hangs": 13, "after": 14}
 
