@@ -33,9 +33,15 @@ json encode(const SubjectOptions& subject) {
 /// How far a request got.
 struct WorkerClient::Exchange {
   double subject_seconds = kSubjectSeconds;
+  bool loads_subject = false;  // before its first step, and an import can hang too
   std::string step = "start-up";
   bool is_subject = false;
   std::optional<reports::CaseResult> verdict;
+
+  [[nodiscard]] double patience() const {
+    if (is_subject) return subject_seconds;
+    return loads_subject && step == "start-up" ? std::max(subject_seconds, kSubjectSeconds) : kOwnSeconds;
+  }
 };
 
 json case_request(std::string_view command, const Case& test) {
@@ -45,6 +51,7 @@ json case_request(std::string_view command, const Case& test) {
 json WorkerClient::converse(const json& request, Exchange& exchange) {
   const fs::path log = m_folder.path() / "log";
   std::ofstream(log, std::ios::trunc).close();
+  exchange.loads_subject = request.contains("subject");
   if (!m_worker) {
     Launch launch{.command = {program_folder() / "gdncheck-worker"},
                   .environment = worker_environment(),
@@ -56,7 +63,7 @@ json WorkerClient::converse(const json& request, Exchange& exchange) {
   }
   m_worker->send(request);
   while (true) {
-    json message = m_worker->receive(exchange.is_subject ? exchange.subject_seconds : kOwnSeconds);
+    json message = m_worker->receive(exchange.patience());
     if (message.contains("reply")) return std::move(message["reply"]);
     if (message.contains("bad_input")) throw BadInput(message["bad_input"].get<std::string>());
     if (message.contains("failure")) throw std::runtime_error(message["failure"].get<std::string>());

@@ -8,34 +8,26 @@
 #include <sstream>
 
 #include "harness/common/text.hpp"
+#include "harness/common/version.hpp"
 #include "harness/faults/catalogue.hpp"
 
 namespace gdncheck {
 namespace {
 
-using Version = std::vector<std::int64_t>;
 using Environment = std::map<std::string, std::string>;
-
-/// The leading numbers, so that 2.11.0+cu130 and 2.11.0rc1 are both 2.11.0.
-Version numbers_of(const std::string& text) {
-  Version version;
-  re2::StringPiece rest(text);
-  for (std::int64_t number = 0; RE2::Consume(&rest, R"((\d{1,15})\.?)", &number);) version.push_back(number);
-  return version;
-}
 
 struct Bound {
   std::string relation;
   Version version;
+  std::ptrdiff_t parts = 0;  // as written: "0.4" is equal to every 0.4.x
 
-  [[nodiscard]] bool admits(Version actual) const {
-    Version bound = version;
-    const bool is_equality = relation.empty() || relation == "==" || relation == "!=";
-    // "0.4" is equal to every 0.4.x.
-    bound.resize(is_equality ? bound.size() : std::max(bound.size(), actual.size()));
-    actual.resize(bound.size());
-    if (is_equality) return (actual == bound) != (relation == "!=");
-    return actual == bound ? relation.ends_with('=') : (actual < bound) == relation.starts_with('<');
+  [[nodiscard]] bool admits(const Version& actual) const {
+    if (relation.starts_with('<') || relation.starts_with('>')) {
+      return actual == version ? relation.ends_with('=') : (actual < version) == relation.starts_with('<');
+    }
+    const bool is_equal =
+        std::equal(version.numbers.begin(), version.numbers.begin() + parts, actual.numbers.begin());
+    return is_equal != (relation == "!=");
   }
 };
 
@@ -45,27 +37,31 @@ std::optional<std::vector<Bound>> bounds_of(const std::string& range) {
   std::istringstream clauses(range);
   for (std::string clause; std::getline(clauses, clause, ',');) {
     std::string relation;
-    std::string version;
-    if (!RE2::FullMatch(clause, R"(\s*(<=|>=|==|!=|<|>|)\s*(\d{1,15}(?:\.\d{1,15})*)(?:\.\*)?\s*)", &relation,
-                        &version)) {
-      return std::nullopt;
-    }
-    bounds.push_back({relation, numbers_of(version)});
+    std::string text;
+    RE2::FullMatch(clause, R"(\s*(<=|>=|==|!=|<|>|)\s*(\d+(?:\.\d+){0,2})(?:\.\*)?\s*)", &relation, &text);
+    const std::ptrdiff_t parts = std::ranges::count(text, '.') + 1;
+    const std::optional<Version> version = Version::parse(parts == 1 ? text + ".0" : text);
+    if (!version) return std::nullopt;
+    bounds.push_back({relation, *version, parts});
   }
   return bounds.empty() ? std::nullopt : std::optional(bounds);
 }
 
 bool is_within(const std::string& library, const std::string& value, const std::string& range) {
   if (library == "device") return matches_glob(range, value);
-  const Version version = numbers_of(value);
-  return !version.empty() && std::ranges::all_of(bounds_of(range).value(),
-                                                 [&](const Bound& bound) { return bound.admits(version); });
+  const std::optional<Version> version = Version::parse(value);
+  return version && std::ranges::all_of(bounds_of(range).value(),
+                                        [&](const Bound& bound) { return bound.admits(*version); });
 }
 
 /// The subject's own libraries come before the harness's.
 std::optional<std::string> find_version(const std::string& library, const Environment& environment) {
-  for (const std::string& key : {"subject." + library, library, "lib" + library}) {
-    if (environment.contains(key)) return environment.at(key);
+  for (const std::string_view prefix : {"subject.", "", "lib"}) {
+    for (const auto& [key, value] : environment) {
+      if (key.starts_with(prefix) && value != "absent" &&
+          library_key(key.substr(prefix.size())) == library_key(library))
+        return value;
+    }
   }
   return std::nullopt;
 }
