@@ -8,8 +8,10 @@
 #include "harness/mpi/ranks/ranks.hpp"
 #include "harness/runner/installation.hpp"
 #include "harness/worker/session.hpp"
+#include "references/allocator.hpp"
 
 // gdncheck-worker does all that needs LibTorch, so that gdncheck starts at once and outlives any crash.
+
 namespace gdncheck {
 namespace {
 
@@ -45,6 +47,7 @@ int main(int argc, char** argv) try {
   const bool is_rank = argc == 3 && std::string_view(argv[1]) == "--rank";
   if (argc != 2 && !is_rank) throw gdncheck::BadInput("this program is started by gdncheck");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  gdncheck::references::keep_freed_memory();
   gdncheck::restore_environment();
   if (is_rank) gdncheck::mpi::serve_rank(argv[2]);
   gdncheck::serve(argv[1]);

@@ -158,13 +158,13 @@ DeltaRuleResult delta_rule_recurrence(const DeltaRuleArgs& args) {
   const auto per_value_head = [&](const at::Tensor& raw) {
     at::Tensor x = exact.widen(raw);
     if (args.l2norm) x = x / (x.square().sum(-1, true) + kL2NormEpsilon).sqrt();
-    return x.repeat_interleave(args.v.size(1) / args.k.size(1), 1).unsqueeze(3);
+    return x.repeat_interleave(args.v.size(1) / args.k.size(1), 1).unsqueeze(3).unbind();
   };
-  const at::Tensor q = per_value_head(args.q);
-  const at::Tensor k = per_value_head(args.k);
-  const at::Tensor v = exact.widen(args.v).unsqueeze(2);
-  const at::Tensor decay = log_decay(args, exact).exp().unsqueeze(2).unsqueeze(3);
-  const at::Tensor beta = write_strength(args, exact).unsqueeze(2).unsqueeze(3);
+  const Tensors q = per_value_head(args.q);
+  const Tensors k = per_value_head(args.k);
+  const Tensors v = exact.widen(args.v).unsqueeze(2).unbind();
+  const Tensors decay = log_decay(args, exact).exp().unsqueeze(2).unsqueeze(3).unbind();
+  const Tensors beta = write_strength(args, exact).unsqueeze(2).unsqueeze(3).unbind();
   const at::Tensor initial = passed_through(args.initial_state, args, exact);
 
   Tensors outputs;
@@ -178,7 +178,7 @@ DeltaRuleResult delta_rule_recurrence(const DeltaRuleArgs& args) {
     }
     final_states.push_back(state);
   }
-  outputs.push_back(at::zeros_like(v.squeeze(2).slice(0, args.offsets.back())));
+  outputs.push_back(wide_zeros(args.v.slice(0, args.offsets.back()).sizes(), args, exact));
   return {at::cat(outputs), args.output_final_state ? at::stack(final_states) : at::Tensor()};
 }
 

@@ -24,6 +24,13 @@ struct Task {
   }
 };
 
+template <class Item>
+Item take_last(std::vector<Item>& items) {
+  Item last = std::move(items.back());
+  items.pop_back();
+  return last;
+}
+
 /// q or k as the recurrence sees it, [chunks, key heads, chunk length, width].
 struct Keyed {
   at::Tensor value;
@@ -56,18 +63,21 @@ class Sweep {
       return;
     }
 
-    // Only the states between slabs are kept. Each slab is computed again on the way back.
+    // Of all but the last slabs only the entering state is kept, and they are computed again on the way back.
+    const std::size_t most_kept = task_.args.v.is_cuda() ? 1 : 16;
     std::vector<at::Tensor> entering;
+    std::vector<Advanced> kept;
     for (const Slab& slab : bundle.slabs) {
-      if (&slab == &bundle.slabs.back()) break;
+      if (entering.size() + most_kept >= bundle.slabs.size()) {
+        kept.push_back(advance(slab, state));
+        continue;
+      }
       entering.push_back(state.narrow(0, 0, slab.active[0] * key_heads_ * group_).clone());
       static_cast<void>(advance(slab, state));
     }
-    entering.push_back(state);
     const at::Tensor d_state = stateful ? load_states(task_.d_final_state, bundle) : at::Tensor();
     for (const Slab& slab : std::views::reverse(bundle.slabs)) {
-      differentiate(slab, entering.back(), d_state);
-      entering.pop_back();
+      differentiate(slab, kept.empty() ? advance(slab, take_last(entering)) : take_last(kept), d_state);
     }
     store_states(results.result.final_state, bundle, state);
     store_states(results.gradients.initial_state, bundle, d_state);
@@ -145,9 +155,9 @@ class Sweep {
     return {q, k, std::move(chunks)};
   }
 
-  void differentiate(const Slab& slab, const at::Tensor& state, const at::Tensor& d_state) const {
+  void differentiate(const Slab& slab, const Advanced& advanced, const at::Tensor& d_state) const {
     const auto& [result, gradients] = task_.results;
-    const auto [q, k, chunks] = advance(slab, state);
+    const auto& [q, k, chunks] = advanced;
     if (result.o.defined()) store(result.o, slab, chunks.outputs());
     const auto [d, terms] = chunks.backward(load(task_.d_o, slab).flatten(0, 1), d_state);
     const auto per_key_head = [&](const at::Tensor& x) {

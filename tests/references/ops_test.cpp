@@ -73,6 +73,7 @@ TEST(DeltaRule, ChunkedFormEqualsTheRecurrence) {
 
 TEST(DeltaRule, CarriesStatesAcrossSlabsAndBundles) {
   expect_equals_recurrence(rule_args({70, 330, 140}, 256, true));
+  expect_equals_recurrence(rule_args({1100}, 320, true));  // so many slabs that some are computed twice
 }
 
 TEST(DeltaRule, IsAccurateWithRepeatedKeysAndWithoutNormalising) {

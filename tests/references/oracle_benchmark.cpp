@@ -2,6 +2,7 @@
 #include <benchmark/benchmark.h>
 #include <sys/resource.h>
 
+#include "references/allocator.hpp"
 #include "references/ops/delta_rule.hpp"
 #include "references/random.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 /// 32 heads of 128 on sequences of 1359, 1289, 1279 and 127 tokens and 114 of one, repeated.
 void oracle(benchmark::State& state) {
+  keep_freed_memory();
   DeltaRuleArgs args{.offsets = {0}, .scale = 0.088, .l2norm = true};
   for (std::int64_t repeat = 0; repeat < state.range(0); ++repeat) {
     for (const int length : {1359, 1289, 1279, 127}) args.offsets.push_back(args.offsets.back() + length);
