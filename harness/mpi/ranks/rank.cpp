@@ -83,6 +83,8 @@ void serve_rank(const std::filesystem::path& address) {
       reply = run_request(std::move(request), link, weights);
     } catch (const Unsupported& reason) {
       reply.fields["unsupported"] = reason.what();
+    } catch (const c10::Error& error) {
+      reply.fields["raised"] = error.what_without_backtrace();
     } catch (const std::exception& error) {
       reply.fields["raised"] = error.what();
     }
