@@ -74,7 +74,7 @@ NamedTensors neighbours_of(const std::string& name, const NamedTensors& tensors)
 }
 
 std::string describe(const std::string& name, const Difference& difference) {
-  const std::string text = name + " " + difference.description;
+  std::string text = name + " " + difference.description;
   if (difference.largest == 0) return text;
   return fmt::format("{}; by up to {:.2g}, {:.3g} ulp", text, difference.largest, difference.ulps);
 }
