@@ -1,3 +1,4 @@
 add_subdirectory(ops)
 add_subdirectory(parallel)
 add_subdirectory(cli)
+add_subdirectory(triage)
