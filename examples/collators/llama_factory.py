@@ -2,7 +2,7 @@
 
     gdncheck lint --collator python:examples/collators/llama_factory.py:collate --python PYTHON --cutoff 4096
 
-PYTHON must import llamafactory. Only the tokenizer and the image processor are stand-ins, so nothing is downloaded.
+PYTHON must import llamafactory. The tokenizer and image processor are stand-ins, so nothing is downloaded.
 """
 
 from functools import cache

@@ -83,7 +83,7 @@ void check_framework(const Target& target, Findings& findings) {
   const auto is_sequence = [](const Segment& segment) { return !segment.is_padding && segment.length > 0; };
   const std::int64_t sequences = batch.segments.empty() ? std::ssize(batch.told.offsets) - 1
                                                         : std::ranges::count_if(batch.segments, is_sequence);
-  if (!target.runs_layers || !target.runs_delta_rule || batch.told.offsets.empty()) return;
+  if (!target.runs_layers || !target.runs_delta_rule || batch.told.offsets.size() < 3) return;
   const auto version = [&](const std::string& library) {
     const auto found = target.versions.find(library);
     return found == target.versions.end() ? "" : found->second;

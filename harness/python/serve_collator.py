@@ -1,4 +1,4 @@
-"""What `gdncheck lint --collator` starts. It calls the collator and reports its tensors, and judges nothing."""
+"""What `gdncheck lint --collator` starts. It reports the collator's tensors, and judges nothing."""
 
 import inspect
 import json
@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-
 from gdncheck.worker import load_functions
 
 _NAMES = ("input_ids", "position_ids", "attention_mask", "seq_idx")

@@ -87,7 +87,7 @@ void diagnose_shards(Diagnosis& diagnosis) {
                {"model",
                 {{"preset", model.family == references::Family::qwen3_next ? "tiny-next" : "tiny"},
                  {"layer_types", {"linear_attention"}}}},
-               {"batch", {{"sequences", {70, 26}}}},
+               {"batch", {{"sequences", Json::array({96})}}},
                {"dtype", reported_dtype(facts)},
                {"parallel", {{"tp", tp}}}},
               true);

@@ -10,18 +10,20 @@ import torch
 
 # An interpreter that imports LLaMA-Factory 0.9.5. Its pins rule out the environment of these tests.
 LLAMAFACTORY_PYTHON = os.environ.get("GDNCHECK_LLAMAFACTORY_PYTHON")
-needs_llamafactory = pytest.mark.skipif(not LLAMAFACTORY_PYTHON, reason="GDNCHECK_LLAMAFACTORY_PYTHON is not set")
+needs_llamafactory = pytest.mark.skipif(
+    not LLAMAFACTORY_PYTHON, reason="GDNCHECK_LLAMAFACTORY_PYTHON is not set"
+)
 
 COLLATORS = """
 import torch
 from types import SimpleNamespace
 
-def flattening(samples, **options):
+def flattening(samples, has_seq_idx=True):
     from transformers import DataCollatorWithFlattening
-    return DataCollatorWithFlattening(**{"return_flash_attn_kwargs": True, "return_seq_idx": True} | options)(samples)
+    return DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=has_seq_idx)(samples)
 
 def without_seq_idx(samples):
-    return flattening(samples, return_seq_idx=False)
+    return flattening(samples, has_seq_idx=False)
 
 def packed(samples, cutoff, padding=torch.arange):
     ids = [token for sample in samples for token in sample["input_ids"]]
@@ -91,7 +93,10 @@ def test_flattening_is_huggingfaces(gdncheck):
     assert ours["conv_cu_seqlens"][1:] == real["seq_idx"][0].bincount().cumsum(0).tolist()
 
     assert not {"cu_seq_lens_q", "seq_idx"} & {*DataCollatorWithFlattening()([{"input_ids": [7]}])}
-    assert errors([collated(gdncheck, lengths, "hf-flattening", level="model")]) == {"state-leak", "conv-leak"}
+    assert errors([collated(gdncheck, lengths, "hf-flattening", level="model")]) == {
+        "state-leak",
+        "conv-leak",
+    }
 
 
 @pytest.mark.parametrize("positions", [[0, 1, 2, 0, 0, 0, 1], [2, 3, 2, 3, 4], [0, 1, 2, 2, 2, 2, 4, 0, 1]])
@@ -175,7 +180,9 @@ def test_a_collator_that_cannot_be_swept_is_bad_input(gdncheck, tmp_path, collat
 def test_neat_packing_is_llamafactorys(gdncheck, root):
     """It also holds for the collator from before the fix, if PYTHONPATH leads to that."""
     version = "import llamafactory; print(llamafactory.__version__)"
-    is_fixed = "dev" not in subprocess.check_output([LLAMAFACTORY_PYTHON or sys.executable, "-c", version], text=True)
+    is_fixed = "dev" not in subprocess.check_output(
+        [LLAMAFACTORY_PYTHON or sys.executable, "-c", version], text=True
+    )
     adapter = f"{root}/examples/collators/llama_factory.py:collate"
     cases = sweep(gdncheck, adapter, "--python", LLAMAFACTORY_PYTHON)
     assert errors(case for case in cases if case["name"].startswith("cutoff=4096")) == (

@@ -6,7 +6,10 @@ import pytest
 
 BIG = {"preset": "qwen3.5-4b"}
 PACK = {"sequences": [2121], "pad_to": 4168, "padding_as": "tokens"}
-ROWS = {"model": {"preset": "tiny", "key_heads": 64, "value_heads": 64, "key_dim": 128}, "op": {"packed": False}}
+ROWS = {
+    "model": {"preset": "tiny", "key_heads": 64, "value_heads": 64, "key_dim": 128},
+    "op": {"packed": False},
+}
 OLD_FLA = {"versions": {"fla-core": "0.5.0"}}
 
 

@@ -61,20 +61,30 @@ def test_neat_packing(gdncheck):
     (segments,) = (fact for fact in found.facts if fact["key"] == "segments")
     assert (segments["value"], segments["status"], segments["line"]) == (118, "inferred", 26)
     assert found.scenario["versions"]["fla"] == "0.5.0"
-    assert [(it["tokens"], len(it["cu_seqlens"]) - 1) for it in found.cases] == [(4168, 118), (4168, 2048), (3904, 3)]
+    assert [(it["tokens"], len(it["cu_seqlens"]) - 1) for it in found.cases] == [
+        (4168, 118),
+        (4168, 2048),
+        (3904, 3),
+    ]
 
 
 def test_a_report_whose_line_breaks_were_lost(gdncheck):
     clean = Diagnosis(gdncheck, "neat-packing.txt")
     flat = Diagnosis(gdncheck, (REPORTS / "neat-packing.txt").read_text().replace("\n", " "))
-    assert [(it["fault"], it.get("where")) for it in flat.findings] == [(it["fault"], it.get("where")) for it in clean.findings]
+    assert [(it["fault"], it.get("where")) for it in flat.findings] == [
+        (it["fault"], it.get("where")) for it in clean.findings
+    ]
 
 
 @pytest.mark.parametrize(
     ("text", "outcome", "faults"),
     [
         ("GDN: `cu_seqlens[-1] == 3`, yet T == 17.", "trigger-confirmed", {"uncovered-tail"}),
-        ("flash_attention_2 with 3D position_ids: an illegal memory access", "suspected", {"offsets-past-end"}),
+        (
+            "flash_attention_2 with 3D position_ids: an illegal memory access",
+            "suspected",
+            {"offsets-past-end"},
+        ),
         ("Qwen3.5 gives wrong logits with padding_side='left'", "suspected", {"padding-leak"}),
         ("Qwen3.5, packed: the state leaks across samples", "suspected", {"state-leak"}),
         ("chunk_gated_delta_rule: PassManager::run failed", "unrelated", set()),
@@ -147,7 +157,9 @@ def test_shards_joined_end_to_end(gdncheck):
     found = Diagnosis(gdncheck, "tp-export-order.txt")
     assert found.faults == {"shard-order": "confirmed"}
     assert "cu_seqlens" not in found.asks
-    other_counts = (REPORTS / "tp-export-order.txt").read_text().replace("11312", "11311").replace("5120", "12")
+    other_counts = (
+        (REPORTS / "tp-export-order.txt").read_text().replace("11312", "11311").replace("5120", "12")
+    )
     assert Diagnosis(gdncheck, other_counts).faults == {}
 
 
@@ -217,12 +229,17 @@ def test_interleaved_ranks_keep_their_own_tensors(gdncheck):
         "[rank0]:         40], device='cuda:0')\n"
         "[rank1]:         90], device='cuda:1')\n",
     )
-    assert (found.values("cu_seqlens", "0"), found.values("cu_seqlens", "1")) == ([[0, 10, 40]], [[0, 20, 90]])
+    assert (found.values("cu_seqlens", "0"), found.values("cu_seqlens", "1")) == (
+        [[0, 10, 40]],
+        [[0, 20, 90]],
+    )
     assert [(it["fault"], it["where"]["rank"]) for it in found.findings] == [("offsets-past-end", 1)]
 
 
 def test_a_count_that_torch_left_out_is_not_invented(gdncheck):
-    found = Diagnosis(gdncheck, f"Qwen3.5-4B cu_seqlens=tensor([0, 900, 1500,  ..., 4166, 4167, 4168])\n{REFUSAL}")
+    found = Diagnosis(
+        gdncheck, f"Qwen3.5-4B cu_seqlens=tensor([0, 900, 1500,  ..., 4166, 4167, 4168])\n{REFUSAL}"
+    )
     assert found.faults == {"grid-limit": "suspected", "one-token-run": "suspected"}
     assert found.values("segments") == []
 
@@ -272,7 +289,10 @@ def test_reproduced_needs_the_library_and_the_pattern(gdncheck, tmp_path, instal
     found = Diagnosis(gdncheck, report, "--subject", "python:mine.py:kernel", "--no-diagnosis", run=True)
     assert found.outcome == outcome, found.run.output
     if outcome == "reproduced":
-        assert (found.results[1]["status"], found.results[1]["findings"][0]["fault"]) == ("crash", "grid-limit")
+        assert (found.results[1]["status"], found.results[1]["findings"][0]["fault"]) == (
+            "crash",
+            "grid-limit",
+        )
 
 
 def test_the_end_of_a_long_log_from_standard_input(tmp_path):
@@ -288,7 +308,9 @@ def test_the_end_of_a_long_log_from_standard_input(tmp_path):
 
 
 def test_a_report_stays_text(gdncheck, tmp_path):
-    found = Diagnosis(gdncheck, "cu_seqlens=[__import__('os').mkdir('x')] $(mkdir x)\nImportError: \x1b]0;title\x07")
+    found = Diagnosis(
+        gdncheck, "cu_seqlens=[__import__('os').mkdir('x')] $(mkdir x)\nImportError: \x1b]0;title\x07"
+    )
     assert "\x1b" not in found.run.output
     assert not (tmp_path / "x").exists()
 

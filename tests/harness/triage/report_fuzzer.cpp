@@ -19,6 +19,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   if (!Json::accept(triage::write_json(diagnosis))) std::abort();
   if (triage::write_terminal(diagnosis).find('\x1b') != std::string::npos) std::abort();
   const Json scenario = triage::scenario_of(diagnosis);
-  if (!scenario.is_null() && expand_scenario(scenario, "scenario.json").size() != diagnosis.variants.size()) std::abort();
+  if (!scenario.is_null() && expand_scenario(scenario, "scenario.json").size() != diagnosis.variants.size())
+    std::abort();
   return 0;
 }

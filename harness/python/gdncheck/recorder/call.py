@@ -33,6 +33,7 @@ class Call:
     options: dict[str, Any]
     has_gradients: bool
     state_is_transposed: bool
+    is_probed: bool = False
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)  # only on request
 
     @classmethod

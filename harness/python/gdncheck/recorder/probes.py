@@ -1,6 +1,7 @@
 """Finds non-finite tensors without ever waiting for the GPU."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -8,7 +9,10 @@ import torch
 
 from gdncheck.recorder.call import Call
 
-_BATCH = 32
+_BATCH = 12
+# Seconds between probed calls on a GPU: some 200 times what probing one costs.
+_PAUSE_IN_TRAINING = 0.05
+_PAUSE_IN_INFERENCE = 0.01
 
 Label = tuple[Call, str]
 
@@ -19,8 +23,17 @@ class Probes:
     def __init__(self, on_broken: Callable[[Call, str], None], waits: bool) -> None:
         self._on_broken = on_broken
         self._waits = waits
+        self._last_probe = -math.inf
         self._queued: dict[torch.device, list[tuple[Label, torch.Tensor]]] = {}
         self._sent: deque[tuple[list[Label], torch.Tensor, torch.cuda.Event]] = deque()
+
+    def is_due(self, output: torch.Tensor) -> bool:
+        """A NaN spreads to later outputs and earlier gradients, so a few calls in each step suffice."""
+        pause = _PAUSE_IN_TRAINING if output.requires_grad else _PAUSE_IN_INFERENCE
+        if output.is_cuda and not self._waits and time.monotonic() - self._last_probe < pause:
+            return False
+        self._last_probe = time.monotonic()
+        return True
 
     def add(self, call: Call, name: str, tensor: torch.Tensor) -> None:
         # On the CPU, widening would copy the tensor, and only fp16 needs it.

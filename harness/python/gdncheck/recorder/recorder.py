@@ -61,6 +61,7 @@ class Recorder:
         self._keeps_tensors = keeps_tensors
         self._history: deque[Call] = deque(maxlen=history)
         self._latest: Call | None = None  # unlike the history, with its tensors
+        self._copied: tuple[torch.Tensor, int, torch.Tensor] | None = None
         self._numbers = itertools.count()
         self._captures: dict[str, set[int]] = {"raised": set(), "non-finite": set()}
         self._reported_error = 0
@@ -125,7 +126,7 @@ class Recorder:
 
         # torch.compile already leaves such a function out of its graphs, so recording it costs no break.
         wrapper = torch.compiler.disable(recorded) if hasattr(function, "_torchdynamo_disable") else recorded
-        wrapper.gdncheck_cells = recorded.__closure__  # type: ignore[union-attr]
+        wrapper.gdncheck_cells = recorded.__closure__  # type: ignore[attr-defined]
         return wrapper
 
     def _quietly(self, step: Callable[..., Any], *arguments: Any) -> Any:
@@ -144,7 +145,7 @@ class Recorder:
         offsets = given.get("cu_seqlens")
         if offsets is None:
             offsets = given.get("cu_seq_lens_q")
-        host = None if offsets is None else copy_to_host(torch.as_tensor(offsets))
+        host = None if offsets is None else self._on_host(torch.as_tensor(offsets))
         call = self._latest = Call.of(next(self._numbers), label, given, host)
         self._history.append(dataclasses.replace(call, tensors={}) if self._keeps_tensors else call)
         if self._keeps_tensors:
@@ -154,9 +155,19 @@ class Recorder:
             }
         return call
 
+    def _on_host(self, offsets: torch.Tensor) -> torch.Tensor:
+        """The layers of a step mostly share one tensor, so it is copied once."""
+        if offsets.is_inference() or not offsets.is_cuda:  # a change to these may leave no trace
+            return copy_to_host(offsets)
+        if not self._copied or self._copied[0] is not offsets or self._copied[1] != offsets._version:
+            self._copied = (offsets, offsets._version, copy_to_host(offsets))
+        return self._copied[2]
+
     def _follow(self, call: Call, given: dict[str, Any], result: Any) -> None:
         output = result[0] if isinstance(result, tuple | list) else result
-        self._probes.add(call, "the output", output)
+        call.is_probed = self._probes.is_due(output)
+        if call.is_probed:
+            self._probes.add(call, "the output", output)
         if output.grad_fn is None:
             return
         if self._keeps_tensors:
@@ -164,7 +175,7 @@ class Recorder:
         if isinstance(output.grad_fn, torch.autograd.function.BackwardCFunction):
             self._guard_backward(output.grad_fn, call)
             return
-        for name in call.shapes:
+        for name in call.shapes if call.is_probed else ():
             if given[name].grad_fn is not None:
                 given[name].register_hook(functools.partial(self._quietly, self._probe_gradients, call))
             elif given[name].requires_grad:
@@ -208,7 +219,7 @@ class Recorder:
 
     def _probe_gradients(self, call: Call, *gradients: torch.Tensor | None) -> None:
         for gradient in gradients:
-            if gradient is not None:
+            if call.is_probed and gradient is not None:
                 self._probes.add(call, "a gradient", gradient)
 
     def _found_broken(self, call: Call, name: str) -> None:
