@@ -22,7 +22,7 @@ struct Fact {
   Origin origin = Origin::stated;
   std::string rank;         // as the log names it; empty: none
   std::int64_t line = 0;    // 0: not from the report
-  std::int64_t record = 0;  // the line on which its statement starts
+  std::int64_t record = 0;  // the statement that it is part of
   std::string source;       // the words that it was read from, or how it was inferred
 
   [[nodiscard]] std::int64_t integer() const { return static_cast<std::int64_t>(numbers.at(0)); }

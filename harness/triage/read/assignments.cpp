@@ -161,7 +161,7 @@ Fact fact_at(const Record& record, std::string_view words, std::string key) {
   Fact fact{.key = std::move(key),
             .rank = record.rank,
             .line = record.line_at(words.data() - record.text.data()),
-            .record = record.lines.front().second,
+            .record = record.id,
             .source = std::string(words.substr(0, kSourceBytes))};
   std::ranges::replace(fact.source, '\n', ' ');
   return fact;

@@ -99,6 +99,7 @@ void for_each_record(std::string_view report, const std::function<void(const Rec
   std::map<std::string, Pending> processes;
   Pending* previous = &processes[""];
   std::string plain;
+  std::int64_t records = 0;
   for (std::int64_t number = 1; !report.empty();) {
     const std::int64_t own_number = number;
     number += take_plain_line(report, plain) ? 1 : 0;
@@ -120,6 +121,7 @@ void for_each_record(std::string_view report, const std::function<void(const Rec
     Pending& pending = *(previous = &processes[process]);
     if (!pending.is_continued_by(line)) {
       pending.flush(visit);
+      pending.record.id = ++records;
       std::string rank = process.empty() || process.starts_with("pid") ? named_rank(line) : process;
       if (!process.empty() && !rank.empty()) pending.known_rank = rank;
       pending.record.rank = !rank.empty() ? rank : pending.known_rank.empty() ? process : pending.known_rank;

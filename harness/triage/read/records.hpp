@@ -12,6 +12,7 @@ namespace gdncheck::triage {
 struct Record {
   std::string text;
   std::string rank;
+  std::int64_t id = 0;  // from 1; a line of the file may hold several records
   std::vector<std::pair<std::size_t, std::int64_t>> lines;  // where in `text` each starts, and its number
 
   [[nodiscard]] std::int64_t line_at(std::size_t position) const;

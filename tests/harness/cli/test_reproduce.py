@@ -131,8 +131,9 @@ def test_a_gate_in_the_wrong_space(gdncheck):
     assert (found.scenario["model"]["key_heads"], found.scenario["model"]["value_heads"]) == (16, 32)
 
 
-def test_only_the_rows_whose_offset_overflows_are_blamed(gdncheck):
-    found = Diagnosis(gdncheck, "int32-offset.txt")
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_only_the_rows_whose_offset_overflows_are_blamed(gdncheck, ending):
+    found = Diagnosis(gdncheck, (REPORTS / "int32-offset.txt").read_text().replace("\n", ending))
     assert (found.outcome, found.faults) == ("trigger-confirmed", {"index-overflow": "confirmed"})
     assert len(found.findings) == 2
     assert "2147581824" in found.evidence("index-overflow")
