@@ -68,7 +68,11 @@ Verdict verdict_of(const RunResult& run) {
   if (const auto errors = tally.count(Status::error); errors > 0) {
     return {Outcome::error, "ERROR", fmt::format("gdncheck itself failed in {}.", counted(errors, "case"))};
   }
-  if (!run.complete) return {Outcome::incomplete, "INCOMPLETE", why_incomplete(run)};
+  if (!run.complete) {
+    const std::int64_t failed = tally.unacceptable();
+    return {Outcome::incomplete, "INCOMPLETE",
+            why_incomplete(run) + (failed == 0 ? "" : fmt::format(" So far {} failed.", failed))};
+  }
   const std::int64_t ran = std::ssize(run.cases) - tally.count(Status::skip);
   if (const std::int64_t lost = cases_that_lost_coverage(run); tally.unacceptable() + lost > 0) {
     return {Outcome::fail, "FAIL", why_failed(tally.unacceptable(), ran, lost)};

@@ -109,11 +109,13 @@ json encode_details(const CaseResult& result, Words& words) {
 json encode_row(const CaseResult& result) {
   json faults = json::array();
   for (const Finding& finding : result.findings) faults.push_back(finding.fault);
-  json row = {{"name", result.name},
-              {"subject", result.subject},
-              {"status", name(result.status)},
-              {"seconds", rounded(result.seconds)},
-              {"faults", std::move(faults)}};
+  json failed = json::array();
+  for (const CheckResult& check : result.checks) {
+    if (check.status == Status::fail) failed.push_back(check.name);
+  }
+  json row = {{"failed", std::move(failed)},        {"name", result.name},
+              {"subject", result.subject},          {"status", name(result.status)},
+              {"seconds", rounded(result.seconds)}, {"faults", std::move(faults)}};
   if (const std::optional<double> score = worst_score(result)) row["score"] = rounded(*score);
   return row;
 }

@@ -58,7 +58,8 @@ Groups with_check(const RunResult& run, std::string_view check_name,
 }  // namespace
 
 Table scenario_matrix(const RunResult& run) {
-  Table table{"scenarios", "Scenarios", "Cases by status, for each subject.", {"Scenario"}};
+  Table table{
+      "scenarios", "Scenarios", "Cases by status, for each subject. A blank was not run.", {"Scenario"}};
   Groups rows;
   Groups cells;
   for (std::size_t i = 0; i < run.cases.size(); ++i) {

@@ -73,17 +73,27 @@ std::string beyond(const Reach& reach, const Environment& environment) {
 std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
 
 void add_outstanding(const RunResult& run, Table& table) {
-  if (const std::int64_t left = planned_cases(run) - std::ssize(run.cases); left > 0) {
-    table.rows.push_back(
-        {{}, {"not finished"}, {counted(left, "case"), Status::fail}, {"the run stopped before them"}});
+  std::map<std::string, double> left;  // a file may hold counts whose sum no integer does
+  std::map<std::string, std::map<std::string, std::int64_t>> filtered_out;  // by subject and selection
+  for (const Part& part : run.parts) {
+    left[part.subject] += static_cast<double>(part.planned);
+    filtered_out[part.subject][part.selection] = part.filtered_out;
+  }
+  for (const CaseResult& result : run.cases) --left[result.subject];
+  for (const auto& [subject, count] : left) {
+    if (count <= 0 || run.complete) continue;
+    table.rows.push_back({{subject},
+                          {"not finished"},
+                          {fmt::format("{:.0f}", count), Status::fail},
+                          {"the run stopped before them"}});
   }
   for (const std::string& shards : absent_shards(run))
     table.rows.push_back(labelled({"", "other shards", "", shards}));
-  std::set<std::pair<std::string, std::string>> seen;
-  for (const Part& part : run.parts) {
-    if (part.filtered_out == 0 || !seen.emplace(part.subject, part.selection).second) continue;
-    table.rows.push_back(
-        labelled({part.subject, "not selected", counted(part.filtered_out, "case"), "left out by --filter"}));
+  for (const auto& [subject, counts] : filtered_out) {
+    if (std::ranges::all_of(counts, [](const auto& entry) { return entry.second == 0; })) continue;
+    // What one run left out, another may have taken.
+    const std::string count = counts.size() == 1 ? std::to_string(counts.begin()->second) : "";
+    table.rows.push_back(labelled({subject, "not selected", count, "whatever --filter left out"}));
   }
 }
 
@@ -111,7 +121,7 @@ Table not_covered(const RunResult& run) {
   }
   for (const auto& [labels, cases] : skips) {
     table.rows.push_back(
-        {{labels[0]}, {labels[1]}, {counted(std::ssize(cases), "case"), Status::skip, cases}, {labels[2]}});
+        {{labels[0]}, {labels[1]}, {std::to_string(cases.size()), Status::skip, cases}, {labels[2]}});
   }
   for (const std::string& subject : subjects_of(run)) {
     if (!reaches.contains(subject)) continue;

@@ -245,6 +245,6 @@ def test_the_page_of_a_large_run_builds_little_and_filters(show, sample):
     page.select_option("#status", "fail")
     assert page.inner_text("#count") == "1,250 of 5,000"
     page.click("#cases .more")
-    assert page.locator(".line").count() == 600
+    assert page.locator(".line").count() == 550
     page.fill("#search", "STATE-LEAK scenario624,")
     assert page.inner_text("#count") == "2 of 5,000"
