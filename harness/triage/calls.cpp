@@ -129,6 +129,13 @@ class Gatherer {
                         .source = std::move(how)});
   }
 
+  /// Whether so many more offsets may be written out.
+  bool reserve(std::int64_t count) {
+    if (count > limits::kSegments || m_filled + count > kMostFilled) return false;
+    m_filled += count;
+    return true;
+  }
+
   /// By hand, people leave out a run of equal steps. PyTorch leaves out all but three entries at each end.
   bool fill_gap(const Fact& fact, Offsets& offsets) {
     const auto gap = static_cast<std::ptrdiff_t>(*fact.gap);
@@ -138,8 +145,7 @@ class Gatherer {
     const bool is_steady_before = gap > 2 && offsets[gap - 2] - offsets[gap - 3] == step;
     const bool has_after = gap + 1 < std::ssize(offsets);
     const bool is_steady = has_after ? offsets[gap + 1] - offsets[gap] == step : is_steady_before;
-    if (step <= 0 || span <= 0 || span % step != 0 || !is_steady || span / step > limits::kSegments ||
-        (m_filled += span / step) > kMostFilled) {
+    if (step <= 0 || span <= 0 || span % step != 0 || !is_steady || !reserve(span / step)) {
       return false;
     }
     Offsets middle(span / step - 1);
@@ -230,7 +236,7 @@ class Gatherer {
     }
     std::optional<std::int64_t> segments = count(anchor, "segments");
     if (const auto entries = count(anchor, "cu_seqlens.shape"); entries > 1) segments = *entries - 1;
-    if (segments && *segments <= limits::kSegments && (m_filled += *segments) <= kMostFilled) {
+    if (segments && reserve(*segments)) {
       const bool is_each =
           !is_total && !m_facts.has("q.shape") && !m_facts.has("v.shape") && !m_facts.has("hidden.shape");
       const std::int64_t total = std::max(*segments, length.value_or(1) * (is_each ? *segments : 1));
@@ -328,7 +334,6 @@ std::vector<Call> gather_calls(Facts& facts) {
   std::vector<Call> calls = gatherer.gather();
   std::vector<Fact> inferred = std::move(gatherer.inferred);
   const Heads heads = reported_heads(facts);
-  const std::string preset = preset_name(facts);
   for (const auto& [key, value] : {std::pair{"key_heads", heads.keys},
                                    {"value_heads", heads.values},
                                    {"key_dim", heads.key_dim},

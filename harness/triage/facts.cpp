@@ -46,7 +46,7 @@ std::map<std::string, std::string> Facts::versions() const {
 }
 
 std::string place(const Fact& fact) {
-  const std::string line = fact.origin == Origin::set ? "--set" : fmt::format("line {}", fact.line);
+  std::string line = fact.origin == Origin::set ? "--set" : fmt::format("line {}", fact.line);
   if (fact.rank.empty()) return line;
   return fmt::format("{}{}, {}", fact.rank.starts_with("pid") ? "" : "rank ", fact.rank, line);
 }

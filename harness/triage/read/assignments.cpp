@@ -216,7 +216,7 @@ bool AssignmentReader::read_tuple(std::string_view& text, const Record& record, 
     const Term* term = look_up(names[i]);
     if (term == nullptr || term->kind != Kind::count) continue;
     if (auto value = as_count(*term, values->numbers[i]))
-      keep(std::move(*value), record, {text.data(), rest.data()}, found);
+      keep(std::move(*value), record, {text.begin(), rest.begin()}, found);
   }
   text = rest;
   return true;
@@ -236,7 +236,7 @@ void AssignmentReader::read(const Record& record, std::vector<Fact>& found) {
     std::string_view word = take_word(rest);
     if (rest.starts_with(',') && is_letter(word[0]) && read_tuple(text, record, found)) continue;
     const bool follows_word = last_end != nullptr && last_end + 1 == word.data() && *last_end == ' ';
-    starts = {follows_word ? starts[1] : nullptr, follows_word ? starts[2] : nullptr, word.data()};
+    starts = {follows_word ? starts[1] : nullptr, follows_word ? starts[2] : nullptr, word.begin()};
     last_end = rest.data();
     text = rest;
     if (is_digit(word[0])) continue;
@@ -245,7 +245,7 @@ void AssignmentReader::read(const Record& record, std::vector<Fact>& found) {
       rest.remove_prefix(4);
       const bool is_stated = take_link(rest).is_marked && !rest.empty() && is_digit(rest[0]);
       if (auto last = as_count(*find_term("last_offset"), is_stated ? take_count(rest, {}) : std::nullopt)) {
-        keep(std::move(*last), record, {word.data(), rest.data()}, found);
+        keep(std::move(*last), record, {word.begin(), rest.begin()}, found);
       }
       continue;
     }
@@ -269,7 +269,7 @@ void AssignmentReader::read(const Record& record, std::vector<Fact>& found) {
     const bool is_flag = name.data() > begin && name.data()[-1] == '-';
     if (!is_linked(*term, name, link, is_flag)) continue;
     if (auto value = take_value(*term, link, rest, m_symbols)) {
-      keep(std::move(*value), record, {name.data(), rest.data()}, found);
+      keep(std::move(*value), record, {name.begin(), rest.begin()}, found);
       text = rest;
     }
   }
