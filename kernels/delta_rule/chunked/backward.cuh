@@ -116,7 +116,7 @@ class Backward : BackwardBlock<V> {
     }
     Backend::template wait<0>(solution);
 
-    scale_columns(solution, gates.read.columns() * reciprocal(d_o_unit));
+    scale_columns(solution, gates.to_end.columns() * reciprocal(d_o_unit));
     Backend::begin(solution);
     Backend::template add_product<T>(solution, transposed(inputs.d_o[half]), shared.attention);
     Backend::commit();
@@ -131,7 +131,7 @@ class Backward : BackwardBlock<V> {
     Backend::template add_product<T>(solution, weighted, inputs.coupling);
     Backend::commit();
     if (!V::kReplay) shared.solution_free.wait(n - 1);
-    factors = gates.update.columns();
+    factors = gates.erased.columns();
     Backend::template wait<0>(solution);
 
     if (!V::kReplay) store_transposed<Backend>(shared.solution[half], rounded<T>(solution));

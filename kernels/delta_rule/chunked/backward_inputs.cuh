@@ -58,17 +58,21 @@ class BackwardInputs : BackwardBlock<V> {
     const Task& task = slot.task;
     const ChunkSums& sums = this->sums(n);
     const auto own = [](const float* vector) { return reinterpret_cast<const float2*>(vector)[lane()]; };
-    const float2 ending = own(sums.from_state[0]) + own(sums.from_state[1]);
-    float2 starting = own(sums.into_state[0]) + own(sums.into_state[1]);
-    for (const auto& part : sums.crossing) starting = starting + own(part);
-    float crossing =
-        sum_of_lanes_below(starting.x + starting.y) + sum_of_lanes_above(ending.x + ending.y) + ending.y;
-    crossing += slot.decay() * warp_total(sums.through_chunk[lane()]);
+    const float2 into_state = own(sums.into_state[0]) + own(sums.into_state[1]);
+    const float2 from_state = own(sums.from_state[0]) + own(sums.from_state[1]);
+    float2 outflow{};
+    for (const auto& part : sums.crossing) outflow = outflow + own(part);
+    // Summed from the end, so that tokens after the last cotangent get exactly 0. Nothing crosses the first.
+    const float within_second = -sum_of_lanes_above(outflow.x + outflow.y) - outflow.y;
+    const float within_first = lane() == 0 ? 0 : within_second - outflow.x;
+    const float through_state = sum_of_lanes_below(into_state.x + into_state.y) +
+                                sum_of_lanes_above(from_state.x + from_state.y) + from_state.y +
+                                slot.decay() * warp_total(sums.through_chunk[lane()]);
 
     const float unit = slot.units.gradient * slot.unit;
     float* to = arguments.scratch.d_log_decay + SavedRows{pass, task.head, task.token}.index() + 2 * lane();
-    if (2 * lane() < task.role.rows) to[0] = (crossing + ending.x) * unit;
-    if (2 * lane() + 1 < task.role.rows) to[1] = (crossing + starting.x) * unit;
+    if (2 * lane() < task.role.rows) to[0] = (through_state + from_state.x + within_first) * unit;
+    if (2 * lane() + 1 < task.role.rows) to[1] = (through_state + into_state.x + within_second) * unit;
   }
 
  private:

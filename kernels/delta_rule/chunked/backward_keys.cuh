@@ -83,8 +83,8 @@ class KeyGradients {
     through_state(sum, shared_.solution, shared_.state);
     through_state(written, shared_.corrections, shared_.gradient);
     Backend::commit();
-    const RowValues reading = slot_.gates.update.rows();
-    const RowValues writing = slot_.gates.read.rows() * slot_.gates.beta.rows();
+    const RowValues reading = slot_.gates.erased.rows();
+    const RowValues writing = slot_.gates.to_end.rows() * slot_.gates.beta.rows();
     const float pull_unit = relative_unit(slot_.units.d_o, slot_.units.gradient) * slot_.units.query_pull;
     Backend::template wait<0>(sum, written);
     shared_.history_free.arrive();

@@ -102,8 +102,7 @@ __device__ __forceinline__ LaneGates read_gates(const DeltaRuleInputs& in, int t
   return own;
 }
 
-__device__ __forceinline__ void write_gates(Slot& slot, const LaneGates& own, bool opens_sequence,
-                                            bool forward) {
+__device__ __forceinline__ void write_gates(Slot& slot, const LaneGates& own, bool opens_sequence) {
   float steps[2] = {log2_step(own.log_decay[0]), log2_step(own.log_decay[1])};
   const Extremes extremes{0, warp_largest(fmaxf(fabsf(own.beta[0]), fabsf(own.beta[1]))), {0, 0}};
   if (lane() == 0) {
@@ -122,8 +121,8 @@ __device__ __forceinline__ void write_gates(Slot& slot, const LaneGates& own, bo
     gates.level[row] = level;
     gates.beta[row] = own.beta[i];
     gates.from_start[row] = from_start;
-    gates.read[row] = forward ? from_start * per(extremes.beta_unit()) : to_end;
-    gates.update[row] = own.beta[i] * (forward ? to_end : -from_start);
+    gates.to_end[row] = to_end;
+    gates.erased[row] = -own.beta[i] * from_start;
   });
 }
 
@@ -197,7 +196,7 @@ __device__ __forceinline__ void feed(const Pass& pass, SlotType (&slots)[kStages
     if (tasks < 0) {
       kernel.load(n, chunk);
       if (lane() == 0) write_task<V::kReplay>(slot.task, pass, run, step, chunk);
-      write_gates(slot, gates, chunk.index == 0, pass.forward());
+      write_gates(slot, gates, chunk.index == 0);
       V::Backend::finish_loads(slot.loaded);
     } else if (n == tasks) {
       if (lane() == 0) slot.task.role = {.stop = true};

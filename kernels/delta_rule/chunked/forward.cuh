@@ -29,7 +29,7 @@ class Forward {
 
   struct Scores {
     Tile coupling;   // C
-    Tile attention;  // P beta
+    Tile attention;  // P
   };
 
  public:
@@ -161,11 +161,10 @@ class Forward {
       row_products<V>(block, V::kReplay ? k : q, k);
       Backend::commit();
       Block decays = Decays(slot.gates).block();
-      const ColumnValues beta = slot.gates.beta.columns() * per(slot.extremes.beta_unit());
       shared_.scores_free[n % 2].wait(n / 2 - 1);
       Backend::template wait<0>(block, decays);
       if constexpr (!V::kReplay) {
-        Fragment attention = rounded_columns<T>(block * decays, beta);
+        Fragment attention = rounded<T>(block * decays);
         Backend::begin(attention);
         row_products<V>(block, k, k);
         Backend::commit();
@@ -197,15 +196,14 @@ class Forward {
       // The floor leaves room for the values themselves, which Y includes.
       const float weight = fmaxf(extremes.beta * extremes.length(kKeys), 1.0F / kChunk);
       state.choose_unit(extremes, extremes.value * weight, decay);
-      advance(state, n, half, decay, extremes.beta_unit(), saved_state);
+      advance(state, n, half, decay, saved_state);
       if (role.last) state.leave(slot.task.exit, half, 1);
       slot.done.arrive();
     }
   }
 
   /// One chunk. Every block here is transposed: its rows are values.
-  __device__ __forceinline__ void advance(State<V>& state, int n, int half, float decay, float beta_unit,
-                                          uint4* saved_state) {
+  __device__ __forceinline__ void advance(State<V>& state, int n, int half, float decay, uint4* saved_state) {
     Slot& slot = this->slot(n);
     const Gates& gates = slot.gates;
     Tile(&q)[2] = shared_.inputs[n % kStages].qk[kQueries];
@@ -232,36 +230,37 @@ class Forward {
 
     const Fragment values = chunked::load(transposed(v));
     scale_columns(correction, factors);
+    if (!V::kReplay) scale_columns(output, factors);
     factors = gates.beta.columns();
     const float per_unit = per(state.unit);
     unrolled<kPairs>([&](int p) {
       set_pair(correction, p, unpack<typename V::Input>(values.x[p]) * per_unit - pair_of(correction, p));
     });
     Fragment weighted = rounded_columns<T>(correction, factors, -1);
-    factors = gates.read.columns();
     Backend::begin(correction, weighted);
     Backend::template add_product<T>(correction, weighted, transposed(scores.coupling));
     Backend::commit();
-    if (!V::kReplay) scale_columns(output, factors);
-    factors = gates.update.columns();
     Backend::template wait<0>(correction);
 
-    Fragment corrections = rounded<T>(correction);
-    Fragment update = rounded_columns<T>(correction, factors);
-    Backend::begin(output, corrections, update, state.keys[0], state.keys[1]);
+    if (saving()) {
+      __syncwarp();
+      store_transposed<Backend>(v, rounded<T>(correction));
+    }
+    scale_columns(correction, factors);
+    Fragment written = rounded<T>(correction);
+    Fragment update = rounded_columns<T>(correction, gates.to_end.columns());
+    Backend::begin(output, written, update, state.keys[0], state.keys[1]);
     if (!V::kReplay) {
-      Backend::template add_product<T>(output, corrections, transposed(scores.attention));
+      Backend::template add_product<T>(output, written, transposed(scores.attention));
       Backend::commit();
     }
     unrolled<2>([&](int h) { Backend::template add_product<T>(state.keys[h], update, k[h]); });
     Backend::commit();
     if (!V::kReplay) {
-      if (saving()) store_transposed<Backend>(v, corrections);
       shared_.q_free.wait(n);
       if (thread() == 0) slot.unit = state.unit;
       Backend::template wait<1>(output);
-      store_transposed<Backend>(q[half],
-                                rounded<typename V::Input>(output, pass_.in.scale * state.unit * beta_unit));
+      store_transposed<Backend>(q[half], rounded<typename V::Input>(output, pass_.in.scale * state.unit));
       Backend::publish_tiles();
     }
     Backend::template wait<0>(state.keys[0], state.keys[1]);

@@ -62,8 +62,8 @@ struct Gates {
   TokenVector level;  // log2 of from_start
   TokenVector beta;
   TokenVector from_start;  // a
-  TokenVector read;        // the weight of what a row reads from the state: a / beta_unit forward, r backward
-  TokenVector update;      // the weight of a row in the state's update: beta r forward, -beta a backward
+  TokenVector to_end;      // r
+  TokenVector erased;      // -a beta
 };
 
 /// Magnitudes within the chunk, from which units are chosen.
@@ -75,9 +75,6 @@ struct alignas(16) Extremes {
   __device__ __forceinline__ float length(int which) const {
     return lengths[which] == 0 ? 1 : lengths[which];
   }
-
-  /// Forward, P is in this unit, so that a head whose betas are all tiny loses nothing.
-  __device__ __forceinline__ float beta_unit() const;
 };
 
 /// The largest of the magnitudes that some warps offer. A barrier must come between offering and reading.
@@ -106,8 +103,6 @@ __device__ __forceinline__ float unit_for(float bound) {
 
 /// Exact for powers of two.
 __device__ __forceinline__ float per(float unit) { return bits_as<float>((254 << 23) - bits_as<int>(unit)); }
-
-__device__ __forceinline__ float Extremes::beta_unit() const { return unit_for<0>(fmaxf(beta, 0x1p-40F)); }
 
 /// What both passes keep for each chunk in flight.
 struct Slot {

@@ -110,6 +110,20 @@ TEST_P(EmulatedDeltaRule, MatchesTheRecurrence) {
   });
 }
 
+// Otherwise rounding errors would flow back through a model from tokens that have no loss.
+TEST(EmulatedDeltaRuleGradients, AreExactlyZeroAfterTheLastCotangent) {
+  constexpr int silent_from = 91;
+  DeltaRuleProblem problem({.batch = {{150}}, .key_heads = 1, .value_heads = 2, .states = false});
+  problem.d_o.fill(silent_from, problem.d_o.rows, 0);
+  Results results = emulate(problem);
+  results.erase("o");
+  for (const auto& [name, data] : results) {
+    EXPECT_TRUE(std::all_of(data[silent_from], data[data.rows], [](double value) { return value == 0; }))
+        << name;
+    EXPECT_NE(*data[silent_from - 1], 0) << name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, EmulatedDeltaRule, ::testing::ValuesIn(cases()),
                          [](const auto& info) { return info.param.name; });
 
