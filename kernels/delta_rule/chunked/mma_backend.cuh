@@ -23,6 +23,7 @@ HeadRows head_rows(TokenRows<Element> rows, int width) {
 struct MmaBackend : MmaPipeline {
   using Rows = HeadRows;
   static Rows describe(const HeadRows& rows, int /*heads*/, std::int64_t /*tokens*/) { return rows; }
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): only called on a kernel's arguments
   static __device__ __forceinline__ const HeadRows& plain(const Rows& rows) { return rows; }
 
   /// Gives this warpgroup so many registers a thread, where the GPU can move them.
