@@ -74,11 +74,13 @@ reports::CheckResult judge(const Difference& difference, std::string_view change
   const double worst = worst_of(difference.scores)->value();
   const bool is_excused = !exemption.empty() && !difference.exceeds_noise();
   reports::CheckResult result = verdict(
-      is_excused, is_excused
-                      ? fmt::format("not bit-identical {}, but within {:.0f}% of the limit for rounding ({})",
-                                    change, 100 * worst, exemption)
-                      : fmt::format("{} differs {}, by up to {:.3g}x the limit for rounding",
-                                    describe(*difference.first), change, worst));
+      is_excused,
+      is_excused
+          ? fmt::format("not bit-identical {}, but within {:.0f}% of the limit for rounding ({})", change,
+                        100 * worst, exemption)
+          : fmt::format("{} differs {}, {}", describe(*difference.first), change,
+                        std::isinf(worst) ? "and is not always finite"
+                                          : fmt::format("by up to {:.3g}x the limit for rounding", worst)));
   result.headline = is_excused;
   result.figures = {{"bit_identical", 0}, {"score", worst}};
   if (!is_excused) result.where = difference.first;

@@ -52,5 +52,7 @@ Action reproduce_command(Arguments& arguments);
 Action export_command(Arguments& arguments);
 Action judge_command(Arguments& arguments);
 Action compare_command(Arguments& arguments);
+Action shrink_command(Arguments& arguments);
+Action selftest_command(Arguments& arguments);
 
 }  // namespace gdncheck

@@ -28,6 +28,8 @@ constexpr std::array kCommands = {
     Command{"export", "Write a scenario's inputs and expected outputs, to be run anywhere", export_command},
     Command{"judge", "Grade the outputs that were written into an export", judge_command},
     Command{"compare", "Compare two checkpoints, tensor by tensor", compare_command},
+    Command{"shrink", "Reduce a failing scenario to the smallest that fails the same way", shrink_command},
+    Command{"selftest", "Inject every known fault, and count detections and false alarms", selftest_command},
 };
 
 ExitStatus dispatch(int argc, char** argv) {

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "harness/measure/reduce.hpp"
+#include "harness/scenario/told.hpp"
 
 namespace gdncheck {
 namespace {
@@ -116,11 +117,8 @@ class TwinSearch {
 
   /// Judges the subject against the twin as it was judged against the oracle, with the twin's own noise.
   std::optional<Explanation> verify(const FaultSet& faults) {
-    const bool is_told_truly = m_test.batch.told.offsets == m_test.batch.offsets() &&
-                               m_test.batch.told.conv_offsets.empty() &&
-                               m_test.batch.told.attention_offsets.empty() &&
-                               m_test.batch.told.positions.empty() && !m_test.batch.told.position_dtype;
-    if ((faults.empty() && is_told_truly) || !(distance(faults) < kLeastProgress * m_oracle_distance))
+    if ((faults.empty() && is_told_truly(m_test.batch)) ||
+        !(distance(faults) < kLeastProgress * m_oracle_distance))
       return std::nullopt;
     Baseline twin(m_test, m_test.dtype, run_twin(faults, {}),
                   [&](const references::Precision& precision, const Baseline::Sink&) {

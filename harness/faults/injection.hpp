@@ -17,7 +17,7 @@ struct Injection {
 const std::vector<Injection>& injections();
 std::vector<std::string> injectable_fault_ids();
 
-/// The fault's first injection that applies to the case, or null.
+/// The first injection of FAULT, or of FAULT=VARIANT, that applies to the case; or null.
 const Injection* find_injection(std::string_view fault, const Case& test);
 
 void inject(const Injection& injection, Job& job);

@@ -2,7 +2,9 @@
 
 #include <atomic>
 
+#include "harness/faults/variants.hpp"
 #include "harness/faults/wrappers.hpp"
+#include "references/model/parameters.hpp"
 
 // Faults of precision, of the backward pass alone, and of the machine.
 namespace gdncheck {
@@ -47,6 +49,27 @@ Change weigh_group_gradients(double (*share)(std::int64_t member, std::int64_t g
   });
 }
 
+/// Not a fault of the catalogue but a measuring stick: the middle layer's dv is too large by this many
+/// percent.
+Injection gradient_probe(std::string_view percent) {
+  const double factor = 1 + std::stod(std::string(percent)) / 100;
+  const auto apply = [factor](Job& job) {
+    const references::ModelConfig& model = job.test.model;
+    // An op is not told its layer, but A_log gives it away.
+    const at::Tensor a_log =
+        job.inputs.weights.at(references::layer_prefix(model, model.layers() / 2) + "linear_attn.A_log");
+    before_delta_rule([=](DeltaRuleArgs& args) {
+      if (args.a_log.equal(a_log))
+        args.v = with_gradient(args.v, [=](const at::Tensor& dv) { return dv * factor; });
+    })(job);
+  };
+  const auto applies = [](const Case& test) {
+    return test.has_layers() && test.layout.ranks() == 1 &&
+           test.model.layer_types[test.model.layers() / 2] == references::LayerType::linear_attention;
+  };
+  return {"gradient-probe", applies, apply, percent, /*is_reproducible=*/false};
+}
+
 }  // namespace
 
 std::vector<Injection> numeric_injections() {
@@ -54,7 +77,7 @@ std::vector<Injection> numeric_injections() {
     return test.level == Level::delta_rule && test.dtype == Dtype::fp32;
   };
   const auto learns_grouped = [](const Case& test) { return has_grouped_heads(test) && test.backward; };
-  return {
+  std::vector<Injection> all = {
       {"reduced-precision", is_fp32, round_inputs(at::kBFloat16), "bf16"},
       {"reduced-precision", is_fp32, round_inputs(at::kHalf), "fp16"},
       {.fault = "nondeterminism",
@@ -76,6 +99,8 @@ std::vector<Injection> numeric_injections() {
          unfuse_l2norm(args, [](const at::Tensor& x) { return l2norm_divisor(x).detach(); });
        })},
   };
+  for (const std::string_view percent : kProbePercents) all.push_back(gradient_probe(percent));
+  return all;
 }
 
 }  // namespace gdncheck

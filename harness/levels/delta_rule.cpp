@@ -96,7 +96,10 @@ Outputs differentiate_reference(const Job& job) {
   add("k", gradients.k);
   add("v", gradients.v);
   add("g", gradients.g, gradients.g_terms);
-  add("beta", gradients.beta);
+  // A sigmoid's derivative is usually taken as y - y^2, which cancels as y nears 1.
+  add("beta", gradients.beta,
+      job.test.op.fused_beta ? gradients.beta * (1 + job.precision.widen(input("beta")).exp())
+                             : at::Tensor());
   add("initial_state", gradients.initial_state);
   add("A_log", gradients.a_log, gradients.a_log_terms);
   add("dt_bias", gradients.dt_bias, gradients.dt_bias_terms);

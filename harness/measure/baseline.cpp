@@ -9,8 +9,9 @@ namespace {
 
 constexpr std::int64_t kFewTokens = 16;
 constexpr std::int64_t kManyTokens = 2048;
-constexpr double kHopeless = 8;  // no better estimate of the noise could rescue this score
-constexpr double kZero = 1e-22;  // a mean square, relative to the largest gradient's
+constexpr double kHopeless = 8;      // no better estimate of the noise could rescue this score
+constexpr double kBlockShare = 0.1;  // of the mean noise, allowed in every block of a parameter
+constexpr double kZero = 1e-22;      // a mean square, relative to the largest gradient's
 
 double mean(const Cells& cells, const RowMask& counted) {
   double sum = 0;
@@ -21,6 +22,19 @@ double mean(const Cells& cells, const RowMask& counted) {
     ++count;
   }
   return sum / std::max(1.0, count);
+}
+
+/// Chunked kernels take decays as differences of a running sum of g. Steep gates take that sum into the
+/// hundreds, where fp32 resolves 3e-5, and the tokens that suffer depend on the chunk size, so the yardstick
+/// cannot find them.
+void allow_for_steep_gates(const Case& test, NoiseSample& sample) {
+  constexpr double kRatio = 10;  // of this error to fp32's usual one
+  const Gates gates = test.inputs.gates;
+  const bool is_steep =
+      gates == Gates::strong || gates == Gates::wide || gates == Gates::resets || !test.checkpoint.empty();
+  if (!is_steep || !test.runs_delta_rule()) return;
+  if (sample.cancelling.values.empty()) sample.cancelling = sample.size;
+  for (double& value : sample.cancelling.values) value *= kRatio * kRatio;
 }
 
 }  // namespace
@@ -47,6 +61,7 @@ void Baseline::measure_sizes() {
     if (const at::Tensor terms = find_tensor(m_exact.cancelling_terms, name); terms.defined()) {
       sample.cancelling = mean_squares(role, terms);
     }
+    if (m_dtype == Dtype::fp32) allow_for_steep_gates(m_test, sample);
     if (role.is_gradient) gradient_sizes[name] = mean(sample.size, counted_rows(name, {}));
   }
 
@@ -88,7 +103,13 @@ void Baseline::add_runs(Estimate& estimate, int total) const {
       throw std::logic_error("the yardstick and the oracle gave different tensors");
   }
   for (const auto& [name, sample] : estimate.samples) {
-    estimate.allowed[name] = allowance(sample, counted_rows(name, {}), m_dtype);
+    const RowMask counted = counted_rows(name, {});
+    Cells& allowed = estimate.allowed[name] = allowance(sample, counted, m_dtype);
+    if (role_of(name).rows != Rows::other) continue;
+    // Whole blocks of a parameter's gradient can cancel to nothing, as an unchosen expert's row of the router
+    // does.
+    const double least = kBlockShare * mean(sample.noise, counted);
+    for (double& value : allowed.values) value = std::max(value, least);
   }
 }
 

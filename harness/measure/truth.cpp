@@ -7,6 +7,7 @@
 
 #include "harness/common/text.hpp"
 #include "harness/inputs/weights.hpp"
+#include "harness/measure/footprint.hpp"
 #include "harness/scenario/parse.hpp"
 
 namespace gdncheck {
@@ -107,6 +108,7 @@ Truth& TruthCache::find(const Case& test, at::Device device) {
   const std::string key = truth_key(test) + device.str();
   if (m_truth && key == m_truth_key) return *m_truth;
   m_truth.reset();
+  require_room(test, device);
   if (std::string weights = weights_key(test) + device.str(); weights != m_weights_key) {
     m_weights_key.clear();
     m_weights.clear();

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "harness/levels/model.hpp"
+#include "harness/scenario/told.hpp"
 #include "harness/subjects/exchange.hpp"
 #include "references/checkpoint/safetensors.hpp"
 
@@ -13,16 +13,6 @@ namespace {
 
 at::Tensor int32_tensor(const std::vector<std::int64_t>& values) {
   return references::index_tensor(values, at::kCPU).to(at::kInt);
-}
-
-/// Rows that no segment covers get the next index.
-std::vector<std::int64_t> sequence_index(const Offsets& offsets, std::int64_t tokens) {
-  std::vector<std::int64_t> index;
-  for (std::size_t i = 1; i < offsets.size(); ++i) {
-    index.resize(std::clamp(offsets[i], std::ssize(index), tokens), static_cast<std::int64_t>(i) - 1);
-  }
-  index.resize(tokens, std::ssize(offsets) - 1);
-  return index;
 }
 
 }  // namespace

@@ -8,29 +8,28 @@ namespace gdncheck {
 namespace {
 
 constexpr std::int64_t kSmallestBlock = 512;
-constexpr std::int64_t kLargestBlock = std::int64_t{1} << 32;
-constexpr std::int64_t kSmallPoolBlock = 1 << 20;  // the caching allocator keeps blocks up to this size apart
+constexpr std::int64_t kLargestBlock = 1 << 24;  // small, since a block that fits nowhere grows the cache
+constexpr std::int64_t kLeastCached = 1 << 27;
 
-std::int64_t reserved_bytes(at::Device device) {
-  return at::accelerator::getDeviceStats(device.index()).reserved_bytes[0].current;
+std::int64_t unused_bytes(at::Device device) {
+  const auto stats = at::accelerator::getDeviceStats(device.index());
+  return stats.reserved_bytes[0].current - stats.allocated_bytes[0].current;
 }
 
 /// Takes every block that the caching allocator holds free, largest first, fills it and gives it back.
-void fill_cached_blocks(at::Device device, Fill fill) {
-  const auto stats = at::accelerator::getDeviceStats(device.index());
-  std::int64_t unused = stats.reserved_bytes[0].current - stats.allocated_bytes[0].current;
+void fill_cached_blocks(at::Device device, Fill fill) try {
+  const auto bytes = at::dtype(at::kByte).device(device);
+  std::ignore = at::empty({kLeastCached}, bytes);  // a first run, too, must find stale memory
   std::vector<at::Tensor> taken;
-  for (std::int64_t size = kLargestBlock; size >= kSmallestBlock; size /= size > kSmallPoolBlock ? 2 : 4) {
-    for (const std::int64_t reserved = reserved_bytes(device);
-         size <= unused && reserved_bytes(device) == reserved;) {
-      try {
-        taken.push_back(at::empty({size}, at::dtype(at::kByte).device(device)).fill_(static_cast<int>(fill)));
-      } catch (const c10::OutOfMemoryError&) {
-        break;
-      }
-      if (reserved_bytes(device) == reserved) unused -= size;
+  for (std::int64_t size = kLargestBlock; size >= kSmallestBlock; size /= 4) {
+    // The unused bytes stop falling when the cache has had to grow.
+    for (std::int64_t unused = unused_bytes(device); size <= unused;) {
+      taken.push_back(at::empty({size}, bytes).fill_(static_cast<int>(fill)));
+      const std::int64_t before = std::exchange(unused, unused_bytes(device));
+      if (unused >= before) break;
     }
   }
+} catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): all that could be filled has been
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "harness/common/errors.hpp"
 #include "harness/common/text.hpp"
 #include "harness/faults/injection.hpp"
+#include "harness/faults/variants.hpp"
 #include "harness/mpi/ranks/ranks.hpp"
 #include "harness/ops/ops.hpp"
 #include "harness/subjects/native.hpp"
@@ -22,7 +23,7 @@ std::vector<std::string> split_faults(const std::string& list) {
   std::vector<std::string> faults;
   std::istringstream stream(list);
   for (std::string id; std::getline(stream, id, '+');) {
-    if (std::ranges::count(injectable_fault_ids(), id) == 0) {
+    if (!is_injectable(id)) {
       throw BadInput(fmt::format("--subject: \"{}\" is no fault that can be injected. {}", id,
                                  suggest(id, injectable_fault_ids())));
     }

@@ -5,6 +5,7 @@
 #include "harness/checks/companions.hpp"
 #include "harness/common/files.hpp"
 #include "harness/scenario/parse.hpp"
+#include "harness/scenario/write.hpp"
 #include "harness/subjects/exchange.hpp"
 #include "references/checkpoint/checkpoint.hpp"
 #include "references/checkpoint/safetensors.hpp"
@@ -37,7 +38,7 @@ void write_export(const Case& test, Truth& truth, const std::filesystem::path& f
     references::write_checkpoint(folder / "checkpoint", test.model, truth.inputs().weights);
   if (!test.checkpoint.empty())
     scenario["model"] = {{"checkpoint", "checkpoint"}};           // so that the folder can move
-  write_file(folder / "scenario.json", scenario.dump(2) + '\n');  // last: a folder that has it is whole
+  write_file(folder / "scenario.json", scenario_text(scenario));  // last: a folder that has it is whole
 }
 
 }  // namespace gdncheck

@@ -11,11 +11,14 @@ _M_PERTURB = -6
 
 def _fill_cached_blocks(device: torch.device, fill: int) -> None:
     """Takes every block that the caching allocator holds free, largest first, fills it and gives it back."""
+    torch.empty(1 << 27, dtype=torch.uint8, device=device)  # a first run, too, must find stale memory
     taken = []
-    for size in (1 << power for power in range(32, 8, -1)):
+    for size in (1 << power for power in range(24, 8, -2)):
         reserved = torch.cuda.memory_reserved(device)
         while size <= reserved - torch.cuda.memory_allocated(device):
             taken.append(torch.full((size,), fill, dtype=torch.uint8, device=device))
+            if torch.cuda.memory_reserved(device) > reserved:  # it fitted nowhere
+                break
 
 
 @contextlib.contextmanager

@@ -72,16 +72,21 @@ class Batch:
         """Exposes these decoder layers, numbered from `first`. Call it before the forward pass."""
         self.layers.attach(layers, first)
 
-    def backward(self, result: torch.Tensor, rows: slice | torch.Tensor = slice(None)) -> None:
-        """Runs the case's backward pass, if it has one, from these rows' logits or last layer's output."""
+    def backward(self, result: torch.Tensor, rows: slice | torch.Tensor = slice(None)) -> torch.Tensor | None:
+        """Runs the case's backward pass, if it has one, from these rows' logits or last layer's output.
+
+        Gives their share of the loss.
+        """
         if not self.needs_backward or not result.requires_grad:
-            return
+            return None
+        values = result.reshape(-1, result.shape[-1]).float()
         if self.level == "layer":
-            result.backward(self.d_output[0, rows].view_as(result).to(result.dtype))
-            return
-        logits = result.reshape(-1, result.shape[-1]).float()
-        losses = torch.nn.functional.cross_entropy(logits, self.labels[0, rows], reduction="none")
-        (losses @ self.loss_weights[0, rows]).backward()
+            loss = (values * self.d_output[0, rows]).sum()
+        else:
+            losses = torch.nn.functional.cross_entropy(values, self.labels[0, rows], reduction="none")
+            loss = losses @ self.loss_weights[0, rows]
+        loss.backward()
+        return loss.detach()
 
 
 def run_model(function: Callable[..., Any], checkpoint: Path, call: Call, inputs: Tensors) -> Tensors:
@@ -95,4 +100,4 @@ def run_model(function: Callable[..., Any], checkpoint: Path, call: Call, inputs
         outputs["d.hidden"] = batch.hidden.grad[0]
     for key, prefix in (("gradients", "d."), ("weights", "weights.")):
         outputs |= {prefix + name: x for name, x in dict(result.pop(key, {})).items() if x is not None}
-    return outputs | {name: x.reshape(-1, x.shape[-1]) for name, x in result.items() if x is not None}
+    return outputs | {name: torch.atleast_2d(x).flatten(0, -2) for name, x in result.items() if x is not None}

@@ -82,3 +82,9 @@ def gdncheck(tmp_path):
 @pytest.fixture
 def root():
     return ROOT
+
+
+@pytest.fixture
+def kernel():
+    """The --subject for a function of kernels.py."""
+    return lambda name: f"python:{Path(__file__).with_name('kernels.py')}:{name}"

@@ -33,6 +33,10 @@ def load(checkpoint: Path, dtype: torch.dtype, device: torch.device, attention: 
     return model.to(device)
 
 
+def text_model(model: Any) -> Any:
+    return getattr(model.model, "language_model", model.model)
+
+
 def _visual_inputs(config: Any, batch: Batch, rows: slice) -> dict[str, torch.Tensor]:
     """The images and videos whose placeholders lie in `rows`."""
     if batch.pixel_values is None or batch.grid_thw is None or batch.grid_is_video is None:
@@ -57,7 +61,7 @@ def _visual_inputs(config: Any, batch: Batch, rows: slice) -> dict[str, torch.Te
 
 def run_rows(model: Any, batch: Batch, calls: Iterable[tuple[slice, dict[str, Any]]]) -> dict[str, Any]:
     """Calls `model` once for each run of rows, with that run's keyword arguments."""
-    text = getattr(model.model, "language_model", model.model)
+    text = text_model(model)
     text_prefix = "model." if model.config.model_type == "qwen3_next" else "model.language_model."
     names = {id(weight): text_prefix + name for name, weight in text.named_parameters()}
     weights = {names.get(id(weight), name): weight for name, weight in model.named_parameters()}

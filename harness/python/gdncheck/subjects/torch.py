@@ -20,8 +20,8 @@ def _attend(
     tensors: list[torch.Tensor], cu_seqlens: torch.Tensor, scale: float, causal: bool, is_jagged: bool
 ) -> torch.Tensor:
     def sdpa(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        heads_first = (x.transpose(1, 2) for x in (q, k, v))
-        return scaled_dot_product_attention(*heads_first, is_causal=causal, scale=scale).transpose(1, 2)
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        return scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale).transpose(1, 2)
 
     if not is_jagged:
         spans = [(start, end) for start, end in pairwise(cu_seqlens.tolist()) if start < end]
