@@ -142,7 +142,12 @@ Findings find_causes(Examination& exam, const std::vector<CheckResult>& checks, 
   }
   if (const CheckResult* repeat = failed(checks, "repeat")) return blame_instability(exam, *repeat);
   if (evidence == nullptr) {
-    if (Findings found = blame_lifecycle(exam, *failed(checks, "")); !found.empty()) return found;
+    Findings found;
+    for (const CheckResult& check : checks) {
+      if (check.status == reports::Status::fail)
+        std::ranges::move(blame_lifecycle(exam, check), std::back_inserter(found));
+    }
+    if (!found.empty()) return found;
     return {unexplained("No value is beyond rounding, so there is nothing to match a fault against.",
                         failed(checks, "")->summary)};
   }

@@ -1,6 +1,8 @@
 """The whole family, its layouts, and what trainers and samplers do around a forward and backward pass."""
 
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 MODEL = {"level": "model", "sequences": [20, 12]}
 
@@ -32,6 +34,51 @@ def test_shards_loaded_in_the_wrong_order_fail_the_export(gdncheck):
     run = gdncheck.run("cpu+shard-order", **MODEL, parallel={"tp": 2}, round_trip=True)
     assert "round_trip" in run.failed_checks
     assert "rows are misplaced" in run.checks["round_trip"]["summary"]
+
+
+def test_a_checkpoints_mtp_head_is_counted_as_missing(gdncheck):
+    assert gdncheck("export", gdncheck.scenario(**MODEL), "--out", "export").status == 0
+    file = gdncheck.folder / "export/case/checkpoint/model.safetensors"
+    save_file(
+        {**{name: x.clone() for name, x in load_file(file).items()}, "mtp.norm.weight": torch.ones(48)}, file
+    )
+    run = gdncheck.run(**MODEL, model={"checkpoint": str(file.parent)}, round_trip=True)
+    assert run.status == 0 and "55/56 tensors match" in run.output and "1 of the 1 MTP" in run.output
+
+
+TRAINER = """
+import torch
+from safetensors.torch import load_file
+from gdncheck.subjects.hf_unpacked import unpacked
+
+def model(checkpoint, layout, batch):
+    result = unpacked(checkpoint, layout, batch)
+    losses = torch.nn.functional.cross_entropy(result["logits"][0].float(), batch.labels[0], reduction="none")
+    norm = sum(x.double().square().sum() for x in result["gradients"].values()).sqrt()
+    weights = load_file(checkpoint / "model.safetensors")
+    is_faulty = len(losses) == 9
+    if is_faulty:
+        gain = "model.language_model.layers.0.linear_attn.norm.weight"
+        weights[gain] = weights[gain] - 1
+    loss = losses @ batch.loss_weights[0]
+    return result | {"loss": loss, "grad_norm": norm * (1.001 if is_faulty else 1), "weights": weights}
+"""
+
+
+def test_an_outside_subjects_step_and_export_are_judged(gdncheck):
+    (gdncheck.folder / "trainer.py").write_text(TRAINER)
+    batches = {"right": {}, "wrong": {"batch": {"sequences": [9]}}}
+    keys = {"dtype": "fp32", "optimizer_step": True, "round_trip": True, "matrix": {"case": batches}}
+    right, wrong = gdncheck.run("python:trainer.py:model", **MODEL, **keys).cases
+    assert right["status"] == "pass"
+    assert {"optimizer", "round_trip"} <= {
+        check["name"] for check in right["checks"] if check["status"] == "pass"
+    }
+    assert {check["name"] for check in wrong["checks"] if check["status"] == "fail"} == {
+        "optimizer",
+        "round_trip",
+    }
+    assert {finding["fault"] for finding in wrong["findings"]} == {"gradient-norm", "gated-norm-offset"}
 
 
 @pytest.mark.parametrize("fault", ["cache-dropped", "stale-state", "state-transposed"])
