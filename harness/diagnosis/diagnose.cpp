@@ -35,7 +35,7 @@ reports::Location locate_failure(const Examination& exam, const std::vector<Chec
                                                 : failed(checks, "")->where.value_or(reports::Location());
   const Case& test = exam.test;
   if (const CheckResult* replicas = failed(checks, "replicas"); replicas != nullptr && replicas->where) {
-    if (replicas->where->tensor == where.tensor) where.rank = replicas->where->rank;
+    if (role_of(where.tensor).rows == Rows::other) where = *replicas->where;  // it knows the rank
   }
   if (evidence != nullptr && where.head && test.layout.ranks() > 1 && where.layer) {
     // Heads are dealt out in order: over tp, and for a GDN layer then over cp.

@@ -10,6 +10,7 @@ namespace gdncheck {
 namespace {
 
 constexpr std::size_t kMostFaults = 4;
+constexpr std::int64_t kFewTokens = 16;
 constexpr std::chrono::seconds kBudget{60};
 constexpr double kLeastProgress =
     0.97;  // a fault must cut the distance to this share, to be worth a next round
@@ -27,7 +28,9 @@ class TwinSearch {
 
   Search run(FaultSet suspects) {
     std::erase_if(suspects, [&](const Injection* suspect) { return !suspect->applies(m_test); });
-    if (!suspects.empty()) m_search.explanation = explain(suspects);
+    // A few tokens may fit other faults as well, and only the whole search finds those.
+    if (!suspects.empty() && m_test.batch.real_tokens() > kFewTokens)
+      m_search.explanation = explain(suspects);
     FaultSet chosen;
     std::map<const Injection*, FaultSet> close_seconds;
     if (!m_search.explanation) m_search.explanation = explain(chosen);
@@ -86,8 +89,8 @@ class TwinSearch {
     ++m_search.tried;
     try {
       entry->second = distance(run_twin(faults, references::Precision::rounded(at::kFloat)).tensors);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): a twin that cannot run explains nothing
+    } catch (const std::exception&) {
+      return INFINITY;  // a twin that cannot run explains nothing
     }
     return entry->second;
   }

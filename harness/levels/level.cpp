@@ -60,7 +60,7 @@ Inputs as_told(const Case& test, Inputs inputs) {
 }
 
 at::Tensor Leaves::operator[](const std::string& name) {
-  const at::Tensor input = find_tensor(m_job.inputs.tensors, name);
+  at::Tensor input = find_tensor(m_job.inputs.tensors, name);
   if (!input.defined()) return input;
   const at::ScalarType dtype = at::promote_types(input.scalar_type(), m_job.precision.storage());
   // A copy, so that a kernel that writes to its inputs cannot spoil the next run.

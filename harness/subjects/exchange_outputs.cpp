@@ -133,7 +133,7 @@ class Gatherer {
       rows.insert(rows.end(), held.begin(), held.end());
       parts.push_back(part);
     }
-    const at::Tensor dealt = at::cat(parts);
+    at::Tensor dealt = at::cat(parts);
     if (dealt.size(0) != tokens || std::ssize(rows) != tokens) return dealt;  // reported as misshapen
     return dealt.index_copy(0, references::index_tensor(rows, m_device), dealt);
   }

@@ -20,7 +20,7 @@ def test_a_fault_of_one_rank_names_that_rank(gdncheck):
 def test_wrong_boundaries_are_blamed_on_the_batch(gdncheck):
     run = gdncheck.run(batch={"sequences": [70, 9], "cu_seqlens": [0, 79]})
     assert run.status == 1
-    assert "state-leak" not in run.faults and run.faults - {"unexplained"}
+    assert run.case["findings"][0]["fault"] == "misdescribed-batch"
 
 
 def test_faults_that_a_case_cannot_tell_apart_are_only_suspected(gdncheck):

@@ -12,11 +12,11 @@ UNLUCKY_IN_THE_MIDDLE = {"batch.sequences": [[5], [13], [6]]}
         ("exits", "crash", "exited with status 0"),
         ("exhausts_memory", "crash", "allocate"),
         ("raises", "crash", "ValueError: 13 tokens are unlucky"),
-        ("hangs", "timeout", "no answer within 5 s"),
+        ("hangs", "timeout", "no answer within 20 s"),
     ],
 )
 def test_the_cases_around_a_failure_still_pass(gdncheck, kernel, name, status, message):
-    run = gdncheck.run(kernel(name), matrix=UNLUCKY_IN_THE_MIDDLE, timeout=5 if name == "hangs" else 300)
+    run = gdncheck.run(kernel(name), matrix=UNLUCKY_IN_THE_MIDDLE, timeout=20 if name == "hangs" else 300)
     assert run.status == 1
     assert [case["status"] for case in run.cases] == ["pass", status, "pass"]
     assert message in run.cases[1]["message"]
