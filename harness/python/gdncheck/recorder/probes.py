@@ -10,7 +10,7 @@ import torch
 from gdncheck.recorder.call import Call
 
 _BATCH = 12
-# Seconds between probed calls on a GPU: some 200 times what probing one costs.
+# Seconds between probed calls on a GPU, to keep the cost a small share of a step.
 _PAUSE_IN_TRAINING = 0.05
 _PAUSE_IN_INFERENCE = 0.01
 

@@ -15,7 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -126,7 +126,7 @@ class Recorder:
 
         # torch.compile already leaves such a function out of its graphs, so recording it costs no break.
         wrapper = torch.compiler.disable(recorded) if hasattr(function, "_torchdynamo_disable") else recorded
-        wrapper.gdncheck_cells = recorded.__closure__  # type: ignore[attr-defined]
+        vars(wrapper)["gdncheck_cells"] = cast(Any, recorded).__closure__
         return wrapper
 
     def _quietly(self, step: Callable[..., Any], *arguments: Any) -> Any:
