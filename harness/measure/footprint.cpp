@@ -1,6 +1,7 @@
 #include "harness/measure/footprint.hpp"
 
 #include <ATen/DeviceAccelerator.h>
+#include <c10/core/AllocatorConfig.h>
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
@@ -55,6 +56,11 @@ void require_room(const Case& test, c10::Device device) {
   const double available =
       device.is_cuda() ? at::accelerator::getMemoryInfo(device.index()).second : host_bytes();
   const double needed = least_bytes(test);
+  // Such a case cannot spare the gigabytes that fixed segments lose to fragmentation. A user's settings
+  // stand.
+  if (device.is_cuda() && needed > available / 2 && c10::CachingAllocator::getAllocatorSettings().empty()) {
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+  }
   if (needed <= available) return;
   throw BadInput(fmt::format(
       "{}: the case {} needs over {:.1f} GiB, and the {} has {:.1f}. Use fewer layers or tokens, or a "
