@@ -17,8 +17,9 @@ constexpr std::int64_t kWindow = 16;
 /// Sums of error over allowance, for each region of one kind.
 class Regions {
  public:
-  Regions(std::int64_t count, double most_independent)
-      : m_sums(count), m_most_independent(most_independent) {}
+  /// `correlated` cells count as one.
+  Regions(std::int64_t count, double most_independent, double correlated)
+      : m_sums(count), m_most_independent(most_independent), m_correlated(correlated) {}
 
   void add(std::int64_t region, double ratio) {
     m_sums[region].first += ratio;
@@ -27,7 +28,9 @@ class Regions {
 
   [[nodiscard]] double score(std::int64_t region) const {
     const auto [sum, cells] = m_sums[region];
-    return cells == 0 ? 0 : std::sqrt(sum / cells) / limit_for(std::min(cells, m_most_independent));
+    return cells == 0 ? 0
+                      : std::sqrt(sum / cells) /
+                            limit_for(std::clamp(cells / m_correlated, 1.0, m_most_independent));
   }
 
   [[nodiscard]] std::vector<double> scores() const {
@@ -47,6 +50,7 @@ class Regions {
  private:
   std::vector<std::pair<double, double>> m_sums;
   double m_most_independent;
+  double m_correlated;
 };
 
 class Scorer {
@@ -114,7 +118,10 @@ class Scorer {
 
   /// `region_of(row, head)` may be negative, for a cell in no region. `describe` also fills in a location.
   Regions judge(std::int64_t count, const auto& region_of, const auto& describe) {
-    Regions regions(count, m_independent);
+    // Inside a model, all heads of a token inherit one error from the residual stream.
+    const bool shares_error = m_score.name.find("layers.") != std::string::npos && m_role.is_tap &&
+                              region_of(0, 0) == region_of(0, m_heads - 1);
+    Regions regions(count, m_independent, shares_error ? static_cast<double>(m_heads) : 1);
     for (std::int64_t row = 0, i = 0; row < m_cells.error.rows; ++row) {
       for (std::int64_t head = 0; head < m_heads; ++head, ++i) {
         const std::int64_t region = region_of(row, head);

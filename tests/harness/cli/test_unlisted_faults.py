@@ -6,12 +6,13 @@ import pytest
 CAUGHT_BY = {
     "rule-arguments,fp32,no-l2norm": [
         "last_head", "token_64", "one_cell", "dk_half_percent", "dq_first_token", "dbeta_last_token",
-        "dg_chunk_start", "dg_strong_decay", "dv_last_column", "dstate_last_sequence", "dv_clipped",
-        "gate_floor_5", "gate_band", "gate_in_bf16", "beta_ceiling", "values_in_fp16", "state_in_bf16",
+        "dg_chunk_start", "dg_strong_decay", "dv_last_column", "dstate_last_sequence",
+        "gate_floor_5", "gate_band", "gate_in_bf16", "values_in_fp16", "state_in_bf16",
         "from_the_future", "from_afar", "all_nan",
     ],
     "rule-gates,fp32,*": ["gate_ceiling", "gate_floor_9"],
-    "rule-values,fp32,beta-0-and-1": ["beta_floor"],
+    "rule-values,fp32,beta-0-and-1": ["beta_floor", "beta_ceiling"],
+    "rule-arguments,fp32,scale": ["dv_clipped"],
     "rule-edges,fp32,stateless": ["whole_chunks", "lone_tokens"],
     "rule-edges,fp16,stateless": ["dv_16_bit_only"],
     "rule-every-length,*": ["length_47", "length_100", "three_whole_chunks"],
