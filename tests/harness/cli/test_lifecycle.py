@@ -1,5 +1,7 @@
 """The whole family, its layouts, and what trainers and samplers do around a forward and backward pass."""
 
+import re
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -109,7 +111,7 @@ def test_the_attention_suite_shows_each_backend_for_what_it_is(gdncheck, root):
     assert run.status == 0, run.output
     for case in run.cases:
         assert case["status"] == ("pass" if case["settings"]["attention"] == "math" else "skip")
-    assert "hazards,gaps pass unsupported unsupported unsupported unsupported" in " ".join(run.output.split())
+    assert re.search(r"hazards,gaps +pass: \d+% of limit( +unsupported){4}", run.output)
 
 
 def test_the_matrix_names_the_first_bad_tensor(gdncheck):
