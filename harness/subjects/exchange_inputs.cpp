@@ -63,9 +63,7 @@ Json describe_call(const Case& test) {
 void write_inputs(const std::filesystem::path& file, const Trial& trial) {
   const Case& test = trial.test;
   const Inputs& inputs = trial.inputs;
-  const auto or_offsets = [&](const Offsets& own) -> const Offsets& {
-    return own.empty() ? inputs.offsets : own;
-  };
+  const auto or_offsets = [&](const Offsets& own) { return own.empty() ? inputs.offsets : own; };
   NamedTensors tensors = inputs.tensors;
   for (const auto& [name, tensor] : inputs.forced) tensors["forced." + name] = tensor;
   tensors["cu_seqlens"] = int32_tensor(test.level == Level::attention ? or_offsets(inputs.attention_offsets)
