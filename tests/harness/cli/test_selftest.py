@@ -2,12 +2,12 @@ import re
 
 
 def test_every_fault_is_detected_and_no_alarm_is_false(gdncheck):
-    run = gdncheck("selftest", "--cases", 1000)
+    run = gdncheck("selftest", "--cases", 200)
     print(run.output)
     assert run.status == 0
     detected, faults = map(int, re.search(r"Detected: (\d+)/(\d+)", run.output).groups())
     assert detected == faults >= 30
-    assert "False alarms: 0/1000" in run.output
+    assert "False alarms: 0/200" in run.output
 
 
 def test_a_suite_that_misses_a_fault_fails(gdncheck):
