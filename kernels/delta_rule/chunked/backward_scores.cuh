@@ -226,6 +226,7 @@ struct BackwardScores : BackwardBlock<V> {
     load_matrices<false>(diagonal, Squares<false>(tile, own, own).at(0, 0));
     diagonal[2] = transpose_matrix(diagonal[1]);
     unrolled<2>([&](int i) { diagonal[3 * i] |= transpose_matrix(diagonal[3 * i]); });
+    __syncwarp();
     typename Backend::template SquareWriter<false>{tile, own, own}.write(0, 0, diagonal);
   }
 
