@@ -1,9 +1,11 @@
 """gdncheck.capture, in training scripts whose kernels are PyTorch code under the real libraries' names."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -169,6 +171,20 @@ def test_huggingface_layers_are_watched(gdncheck, tmp_path):
         scenario = recorder.save()
     assert json.loads(scenario.read_text())["batch"] == {"sequences": [{"length": 9, "repeat": 2}]}
     assert gdncheck("run", scenario, "--subject", "cpu").status == 0
+
+
+def test_a_raising_call_keeps_its_options_and_no_tensor(tmp_path):
+    inputs = draw()
+    alive = weakref.ref(inputs[0])
+    with capture(tmp_path) as recorder:
+        with pytest.raises(KeyError):
+            chunk_gated_delta_rule(*inputs[:3], beta=inputs[4], g=inputs[3], trouble=KeyError())
+        del inputs
+        gc.collect()
+        assert alive() is None
+    scenario = json.loads(recorder.written[0].read_text())
+    assert scenario["backward"]
+    assert scenario["op"]["l2norm"]  # the function's default
 
 
 def test_a_compiled_function_stays_one_graph(tmp_path):

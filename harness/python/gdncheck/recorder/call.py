@@ -1,17 +1,22 @@
 """One delta-rule call, and the scenario that repeats it."""
 
-from dataclasses import dataclass, field
+import inspect
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
 
 DIFFERENTIABLE = ("q", "k", "v", "g", "beta", "initial_state")
+SYNONYMS = {"query": "q", "key": "k", "value": "v"}
 _FLAGS = {
     "l2norm": "use_qk_l2norm_in_kernel",
     "final_state": "output_final_state",
     "fused_gate": "use_gate_in_kernel",
     "fused_beta": "use_beta_sigmoid_in_kernel",
 }
+_TRANSPOSING = ("transpose_state_layout", "state_v_first")
+_NOTED = frozenset([*DIFFERENTIABLE, *_FLAGS.values(), *_TRANSPOSING, "scale"])
 _NOT_COPIED = -1
 
 
@@ -23,37 +28,53 @@ def copy_to_host(offsets: torch.Tensor) -> torch.Tensor:
     return host.copy_(offsets, non_blocking=True)
 
 
-@dataclass(eq=False)
-class Call:
-    number: int
-    function: str
-    shapes: dict[str, torch.Size]
-    dtype: torch.dtype
-    offsets: torch.Tensor | None  # on the host
-    options: dict[str, Any]
-    has_gradients: bool
-    state_is_transposed: bool
-    is_probed: bool = False
-    tensors: dict[str, torch.Tensor] = field(default_factory=dict)  # only on request
+class Signature:
+    """How a watched function takes its arguments."""
 
-    @classmethod
-    def of(cls, number: int, function: str, given: dict[str, Any], offsets: torch.Tensor | None) -> "Call":
-        tensors = {name: x for name in DIFFERENTIABLE if isinstance(x := given.get(name), torch.Tensor)}
-        options: dict[str, Any] = {key: bool(given.get(name)) for key, name in _FLAGS.items()}
-        options["initial_state"] = "initial_state" in tensors
-        if isinstance(given.get("scale"), int | float):
-            options["scale"] = given["scale"]
-        return cls(
-            number,
-            function,
-            {name: x.shape for name, x in tensors.items()},
-            tensors["v"].dtype,
-            offsets,
-            options,
-            has_gradients=torch.is_grad_enabled() and any(x.requires_grad for x in tensors.values()),
-            state_is_transposed=bool(given.get("transpose_state_layout") or given.get("state_v_first"))
-            or function.startswith("flashinfer"),
-        )
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        names = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
+        self.label = f"{function.__module__}.{getattr(function, '__name__', type(function).__name__)}"
+        self.positional = [SYNONYMS.get(name, name) for name in names or DIFFERENTIABLE[:5]]
+        self.defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
+
+
+class Call:
+    """One is made in every layer of every step, so it keeps bare facts, and reads them only when asked."""
+
+    has_gradients = False
+    is_probed = False
+    tensors: Mapping[str, torch.Tensor] = MappingProxyType({})  # only on request
+
+    def __init__(
+        self, number: int, signature: Signature, given: dict[str, Any], offsets: torch.Tensor | None
+    ) -> None:
+        self.number = number
+        self.dtype = given["v"].dtype
+        self.offsets = offsets  # on the host
+        self._signature = signature
+        self._facts = {
+            name: x.shape if isinstance(x, torch.Tensor) else x for name, x in given.items() if name in _NOTED
+        }
+
+    def _fact(self, name: str) -> Any:
+        return self._facts.get(name, self._signature.defaults.get(name))
+
+    @property
+    def function(self) -> str:
+        return self._signature.label
+
+    @property
+    def shapes(self) -> dict[str, torch.Size]:
+        return {name: x for name in DIFFERENTIABLE if isinstance(x := self._fact(name), torch.Size)}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {key: bool(self._fact(name)) for key, name in _FLAGS.items()}
+        options["initial_state"] = "initial_state" in self.shapes
+        if isinstance(scale := self._fact("scale"), int | float):
+            options["scale"] = scale
+        return options
 
     @property
     def is_readable(self) -> bool:
@@ -94,8 +115,9 @@ class Call:
             stored |= {
                 name: stored[name].flatten(0, 1) for name in stored.keys() & {*DIFFERENTIABLE[:5], "d.o"}
             }
-        if self.state_is_transposed and "initial_state" in stored:
+        is_flashinfer = self.function.startswith("flashinfer")
+        if "initial_state" in stored and (is_flashinfer or any(map(self._fact, _TRANSPOSING))):
             stored["initial_state"] = stored["initial_state"].mT
-        if self.function.startswith("flashinfer") and "g" in stored:
+        if is_flashinfer and "g" in stored:
             stored["g"] = stored["g"].log()
         return {name: x.contiguous() for name, x in stored.items()}

@@ -17,6 +17,11 @@ _PAUSE_IN_INFERENCE = 0.05
 Label = tuple[Call, str]
 
 
+def is_in_cuda_graph(tensor: torch.Tensor) -> bool:
+    """Work that was queued now would become part of the user's graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 class Probes:
     """A tensor's sum is finite only if all of it is. Sums reach the host in batches, and are read later."""
 
@@ -27,12 +32,13 @@ class Probes:
         self._queued: dict[torch.device, list[tuple[Label, torch.Tensor]]] = {}
         self._sent: deque[tuple[list[Label], torch.Tensor, torch.cuda.Event]] = deque()
 
-    def is_due(self, output: torch.Tensor) -> bool:
+    def is_due(self, output: torch.Tensor, is_training: bool) -> bool:
         """A NaN spreads to later outputs and earlier gradients, so a few calls in each step suffice."""
-        pause = _PAUSE_IN_TRAINING if output.requires_grad else _PAUSE_IN_INFERENCE
-        if output.is_cuda and not self._waits and time.monotonic() - self._last_probe < pause:
+        pause = _PAUSE_IN_TRAINING if is_training else _PAUSE_IN_INFERENCE
+        if time.monotonic() - self._last_probe < pause or is_in_cuda_graph(output):
             return False
-        self._last_probe = time.monotonic()
+        if output.is_cuda and not self._waits:
+            self._last_probe = time.monotonic()
         return True
 
     def add(self, call: Call, name: str, tensor: torch.Tensor) -> None:

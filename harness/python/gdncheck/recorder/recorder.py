@@ -2,9 +2,8 @@
 
 import atexit
 import contextlib
-import dataclasses
+import copy
 import functools
-import inspect
 import itertools
 import json
 import os
@@ -19,13 +18,13 @@ from typing import Any, cast
 
 import torch
 import torch.distributed as dist
+from torch.autograd.function import BackwardCFunction
 
-from gdncheck.recorder.call import DIFFERENTIABLE, Call, copy_to_host
+from gdncheck.recorder.call import SYNONYMS, Call, Signature, copy_to_host
 from gdncheck.recorder.patching import Function, Patches
-from gdncheck.recorder.probes import Probes
+from gdncheck.recorder.probes import Probes, is_in_cuda_graph
 
 _LIBRARIES = ("torch", "triton", "fla", "flash_qla", "flashinfer", "transformers", "vllm", "sglang")
-_SYNONYMS = {"query": "q", "key": "k", "value": "v"}
 _MOST_CAPTURES = 3  # of each kind: a run that has gone wrong goes wrong at every call
 # Any other message might quote the user's data.
 _DEVICE_ERROR = re.compile(r"(CUDA error|Triton Error \[\w+\]): [A-Za-z -]+")
@@ -47,6 +46,10 @@ def _versions() -> dict[str, str]:
     return {name.replace("_", "-"): str(version) for name, version in loaded.items() if version}
 
 
+class _ThreadState(threading.local):
+    is_inside = False  # one library's function may call another's
+
+
 class Recorder:
     """Made by gdncheck.capture. As a context manager, it stops at the end of the block."""
 
@@ -61,13 +64,13 @@ class Recorder:
         self._keeps_tensors = keeps_tensors
         self._history: deque[Call] = deque(maxlen=history)
         self._latest: Call | None = None  # unlike the history, with its tensors
-        self._copied: tuple[torch.Tensor, int, torch.Tensor] | None = None
+        self._copied: tuple[Any, int, torch.Tensor | None] = (None, 0, None)  # offsets, version, copy
         self._numbers = itertools.count()
         self._captures: dict[str, set[int]] = {"raised": set(), "non-finite": set()}
         self._reported_error = 0
         self._has_complained = False
         self._is_on = True
-        self._thread = threading.local()
+        self._thread = _ThreadState()
         self._lock = threading.RLock()  # backward passes run on threads of their own
         self._probes = Probes(self._found_broken, waits=keeps_tensors)
         self._patches = Patches(self.watch)
@@ -95,33 +98,32 @@ class Recorder:
 
     def watch(self, function: Function) -> Function:
         """Wraps a function that takes FLA's arguments. The known libraries' are wrapped already."""
-        parameters = inspect.signature(function).parameters.values()
-        names = [it.name for it in parameters if it.kind in (it.POSITIONAL_ONLY, it.POSITIONAL_OR_KEYWORD)]
-        defaults = {it.name: it.default for it in parameters if it.default is not it.empty}
-        label = f"{function.__module__}.{getattr(function, '__name__', type(function).__name__)}"
-
-        def begin(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Call, dict[str, Any]] | None:
-            given = defaults | dict(zip(names or DIFFERENTIABLE[:5], arguments, strict=False)) | keywords
-            given |= {short: given[long] for long, short in _SYNONYMS.items() if long in given}
-            if given["v"].is_cuda and torch.cuda.is_current_stream_capturing():
-                return None
-            return self._begin(label, given), given
+        signature = Signature(function)
+        thread = self._thread
 
         @functools.wraps(function, updated=())
         def recorded(*arguments: Any, **keywords: Any) -> Any:
-            if torch.compiler.is_compiling() or not self._is_on or getattr(self._thread, "is_inside", False):
+            if torch.compiler.is_compiling() or not self._is_on or thread.is_inside:
                 return function(*arguments, **keywords)
-            begun = self._quietly(begin, arguments, keywords)
-            self._thread.is_inside = begun is not None  # one library's function may call another's
+            given = dict(zip(signature.positional, arguments), **keywords)  # noqa: B905
+            call = None
+            try:
+                call = self._begin(signature, given)
+            except Exception as trouble:
+                self._complain(trouble)
+            thread.is_inside = call is not None
             try:
                 result = function(*arguments, **keywords)
             except Exception as error:
-                self._quietly(self._raised, begun[0] if begun else self._latest, error, "raised")
+                self._quietly(self._failed, call, given, error)
                 raise
             finally:
-                self._thread.is_inside = False
-            if begun:
-                self._quietly(self._follow, *begun, result)
+                thread.is_inside = False
+            try:
+                if call:
+                    self._follow(call, given, result)
+            except Exception as trouble:
+                self._complain(trouble)
             return result
 
         # torch.compile already leaves such a function out of its graphs, so recording it costs no break.
@@ -134,46 +136,64 @@ class Recorder:
         try:
             with self._lock:
                 return step(*arguments)
-        except Exception as error:
-            if not self._has_complained:
-                self._has_complained = True
-                with contextlib.suppress(OSError, ValueError):
-                    print(f"gdncheck: the recorder missed something: {error!r}", file=sys.stderr)
+        except Exception as trouble:
+            self._complain(trouble)
             return None
 
-    def _begin(self, label: str, given: dict[str, Any]) -> Call:
-        offsets = given.get("cu_seqlens")
+    def _complain(self, trouble: Exception) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            with contextlib.suppress(OSError, ValueError):
+                print(f"gdncheck: the recorder missed something: {trouble!r}", file=sys.stderr)
+
+    def _begin(self, signature: Signature, given: dict[str, Any]) -> Call | None:
+        """Runs in every layer, so the usual call takes no lock and asks nothing of the GPU."""
+        if "value" in given:
+            given |= {short: given[long] for long, short in SYNONYMS.items() if long in given}
+        offsets: Any = given.get("cu_seqlens")
         if offsets is None:
             offsets = given.get("cu_seq_lens_q")
-        host = None if offsets is None else self._on_host(torch.as_tensor(offsets))
-        call = self._latest = Call.of(next(self._numbers), label, given, host)
-        self._history.append(dataclasses.replace(call, tensors={}) if self._keeps_tensors else call)
-        if self._keeps_tensors:
+        # The layers of a step mostly share one tensor, so it is copied once.
+        source, version, host = self._copied
+        if offsets is None:
+            host = None
+        elif offsets is not source or offsets._version != version:
+            if is_in_cuda_graph(given["v"]):
+                return None
+            host = self._copy(torch.as_tensor(offsets))
+        call = self._latest = Call(next(self._numbers), signature, given, host)
+        self._history.append(copy.copy(call) if self._keeps_tensors else call)
+        if self._keeps_tensors and not is_in_cuda_graph(given["v"]):
             names = [*call.shapes, *(("A_log", "dt_bias") if call.options["fused_gate"] else ())]
             call.tensors = {
                 name: given[name].detach().clone() for name in names if given.get(name) is not None
             }
         return call
 
-    def _on_host(self, offsets: torch.Tensor) -> torch.Tensor:
-        """The layers of a step mostly share one tensor, so it is copied once."""
-        if offsets.is_inference() or not offsets.is_cuda:  # a change to these may leave no trace
-            return copy_to_host(offsets)
-        if not self._copied or self._copied[0] is not offsets or self._copied[1] != offsets._version:
-            self._copied = (offsets, offsets._version, copy_to_host(offsets))
-        return self._copied[2]
+    def _copy(self, offsets: torch.Tensor) -> torch.Tensor:
+        host = copy_to_host(offsets)
+        if offsets.is_cuda and not offsets.is_inference():  # a change to any other may leave no trace
+            self._copied = (offsets, offsets._version, host)
+        return host
+
+    def _failed(self, call: Call | None, given: dict[str, Any], error: Exception) -> None:
+        if call and torch.is_grad_enabled():
+            call.has_gradients = any(given[name].requires_grad for name in call.shapes)
+        self._raised(call or self._latest, error, "raised")
 
     def _follow(self, call: Call, given: dict[str, Any], result: Any) -> None:
-        output = result[0] if isinstance(result, tuple | list) else result
-        call.is_probed = self._probes.is_due(output)
-        if call.is_probed:
-            self._probes.add(call, "the output", output)
-        if output.grad_fn is None:
+        output = result[0] if isinstance(result, (tuple, list)) else result
+        node = output.grad_fn
+        call.has_gradients = node is not None
+        if self._probes.is_due(output, call.has_gradients):
+            call.is_probed = True
+            self._quietly(self._probes.add, call, "the output", output)
+        if node is None:
             return
-        if self._keeps_tensors:
+        if call.tensors:
             output.register_hook(lambda gradient: self._quietly(self._keep_cotangent, call, gradient))
-        if isinstance(output.grad_fn, torch.autograd.function.BackwardCFunction):
-            self._guard_backward(output.grad_fn, call)
+        if isinstance(node, BackwardCFunction):
+            self._guard_backward(node, call)
             return
         for name in call.shapes if call.is_probed else ():
             if given[name].grad_fn is not None:
@@ -200,26 +220,27 @@ class Recorder:
 
         def guarded(node: Any, *cotangents: Any) -> Any:
             recorder, call = getattr(node, "gdncheck_watcher", (None, None))
-            if recorder is None:
+            if recorder is None or call is None:
                 return apply(node, *cotangents)
             try:
                 gradients = apply(node, *cotangents)
             except Exception as error:
                 recorder._quietly(recorder._raised, call, error, "raised, in its backward pass,")
                 raise
-            each = gradients if isinstance(gradients, tuple) else (gradients,)
-            recorder._quietly(recorder._probe_gradients, call, *each)
+            if call.is_probed:
+                each = gradients if isinstance(gradients, tuple) else (gradients,)
+                recorder._quietly(recorder._probe_gradients, call, *each)
             return gradients
 
         kind.apply = guarded
 
     @staticmethod
     def _keep_cotangent(call: Call, gradient: torch.Tensor) -> None:
-        call.tensors["d.o"] = gradient.detach().clone()
+        call.tensors = {**call.tensors, "d.o": gradient.detach().clone()}
 
     def _probe_gradients(self, call: Call, *gradients: torch.Tensor | None) -> None:
         for gradient in gradients:
-            if call.is_probed and gradient is not None:
+            if gradient is not None:
                 self._probes.add(call, "a gradient", gradient)
 
     def _found_broken(self, call: Call, name: str) -> None:
@@ -251,8 +272,9 @@ class Recorder:
         if torch.cuda.is_initialized():
             with contextlib.suppress(RuntimeError):
                 torch.cuda.synchronize()
+        history = list(self._history)  # other threads may add to it
         if not call.is_readable:
-            call = next(it for it in reversed(self._history) if it.is_readable)
+            call = next(it for it in reversed(history) if it.is_readable)
             event = f"was the last that the GPU reached. A later one {event}"
         rank = _rank()
         name = f"rank{rank}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{len(self.written)}"
@@ -262,7 +284,7 @@ class Recorder:
         if call.tensors and self._quietly(self._write_tensors, call, f"{name}.safetensors"):
             scenario["tensors"] = f"{name}.safetensors"
         path = self._folder / f"{name}.json"
-        lines = [{"format": 1, **_versions()}, *({"rank": rank, **it.summary()} for it in self._history)]
+        lines = [{"format": 1, **_versions()}, *({"rank": rank, **it.summary()} for it in history)]
         lines.append({"rank": rank, "event": description})
         path.with_suffix(".calls.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
         unfinished = path.with_suffix(".part")
