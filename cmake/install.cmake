@@ -17,7 +17,7 @@ endif()
 
 set_target_properties(gdncheck_kernels PROPERTIES EXPORT_NAME kernels)
 install(TARGETS gdncheck_kernels EXPORT targets DESTINATION lib COMPONENT kernels)
-foreach(header common/types.hpp conv/conv.hpp delta_rule/delta_rule.hpp gated_norm/gated_norm.hpp)
+foreach(header common/types.hpp conv/conv.hpp delta_rule/delta_rule.hpp gated_norm/gated_norm.hpp mixer/mixer.hpp)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES kernels/${header} DESTINATION include/gdncheck/kernels/${folder} COMPONENT kernels)
 endforeach()

@@ -110,19 +110,6 @@ struct CausalConv : torch::autograd::Function<CausalConv> {
   }
 };
 
-/// Returns the bias in the weight's type.
-OptionalTensor check_weights(const Checks& checks, const ConvArguments& arguments) {
-  const Tensor& weight = arguments.weight;
-  const c10::SymInt channels = arguments.x.sym_size(-1);
-  checks.given("weight", weight);
-  const c10::SymInt width = weight.dim() == 0 ? 1 : weight.sym_size(-1);
-  checks.shape(
-      "weight", weight,
-      weight.dim() == 3 ? c10::SymDimVector{channels, 1, width} : c10::SymDimVector{channels, width});
-  checks.shape("bias", arguments.bias, {channels});
-  return arguments.bias.defined() ? OptionalTensor(arguments.bias.to(weight.scalar_type())) : std::nullopt;
-}
-
 /// The last width - 1 rows of each sequence, reaching back into its initial state.
 Tensor last_rows(const ConvArguments& arguments, Tensor offsets) {
   const Tensor& x = arguments.x;
@@ -146,6 +133,18 @@ Tensor last_rows(const ConvArguments& arguments, Tensor offsets) {
 }
 
 }  // namespace
+
+OptionalTensor check_weights(const Checks& checks, const ConvArguments& arguments) {
+  const Tensor& weight = arguments.weight;
+  const c10::SymInt channels = arguments.x.sym_size(-1);
+  checks.given("weight", weight);
+  const c10::SymInt width = weight.dim() == 0 ? 1 : weight.sym_size(-1);
+  checks.shape(
+      "weight", weight,
+      weight.dim() == 3 ? c10::SymDimVector{channels, 1, width} : c10::SymDimVector{channels, width});
+  checks.shape("bias", arguments.bias, {channels});
+  return arguments.bias.defined() ? OptionalTensor(arguments.bias.to(weight.scalar_type())) : std::nullopt;
+}
 
 ConvResult causal_conv(const ConvArguments& arguments) {
   const auto& [x, weight, given_bias, given_offsets, initial_state, silu, output_final_state] = arguments;

@@ -13,6 +13,9 @@ namespace gdncheck::ops {
 std::array<Tensor, 3> split_heads(const Tensor& joined, c10::SymIntArrayRef key_shape,
                                   c10::SymIntArrayRef value_shape);
 
+/// Returns the bias in the weight's type.
+OptionalTensor check_weights(const Checks& checks, const ConvArguments& arguments);
+
 /// For q, k and v that are detached views of `joined`. Their gradients are written side by side, where
 /// autograd would have to copy them together.
 DeltaRuleResult delta_rule(const DeltaRuleArguments& arguments, const Tensor& joined);

@@ -1,5 +1,5 @@
 find_package(benchmark REQUIRED)
-add_executable(kernel_benchmarks bench.cpp delta_rule.cpp elementwise.cpp)
+add_executable(kernel_benchmarks bench.cpp delta_rule.cpp elementwise.cpp mixer.cpp)
 target_link_libraries(kernel_benchmarks PRIVATE gdncheck::kernels benchmark::benchmark_main fmt::fmt-header-only)
 add_test(NAME kernels.benchmarks COMMAND kernel_benchmarks --benchmark_filter=/cpu/2x8/1x512)
 set_tests_properties(kernels.benchmarks PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR|Failed to match")

@@ -49,22 +49,27 @@ struct alignas(sizeof(Element) * Lanes < 16 ? sizeof(Element) * Lanes : 16) Pack
     return values;
   }
 
-  GDNCHECK_PORTABLE static void write(Element* target, const Floats<Lanes>& values) {
-#ifdef __CUDA_ARCH__
+  GDNCHECK_PORTABLE static Pack rounded(const Floats<Lanes>& values) {
     Pack pack;
     GDNCHECK_UNROLL
     for (int word = 0; word < static_cast<int>(pack.words.size()); ++word) {
+      if constexpr (!paired) pack.words[word] = round_to<Element>(values[word]);
+#ifdef __CUDACC__
       if constexpr (paired && std::is_same_v<Element, Half>) {
         const __half2_raw pair = __floats2half2_rn(values[2 * word], values[2 * word + 1]);
         pack.words[word] = pair.x | std::uint32_t{pair.y} << 16U;
       } else if constexpr (paired) {
         const __nv_bfloat162_raw pair = __floats2bfloat162_rn(values[2 * word], values[2 * word + 1]);
         pack.words[word] = pair.x | std::uint32_t{pair.y} << 16U;
-      } else {
-        pack.words[word] = round_to<Element>(values[word]);
       }
+#endif
     }
-    *reinterpret_cast<Pack*>(target) = pack;
+    return pack;
+  }
+
+  GDNCHECK_PORTABLE static void write(Element* target, const Floats<Lanes>& values) {
+#ifdef __CUDA_ARCH__
+    *reinterpret_cast<Pack*>(target) = rounded(values);
 #else
     for (int lane = 0; lane < Lanes; ++lane) target[lane] = round_to<Element>(values[lane]);
 #endif

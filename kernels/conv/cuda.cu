@@ -7,7 +7,9 @@
 #include "kernels/conv/state_gradient.hpp"
 #include "kernels/conv/step.hpp"
 #include "kernels/conv/strip.hpp"
+#include "kernels/conv/unit_heads.hpp"
 #include "kernels/conv/validate.hpp"
+#include "kernels/delta_rule/gates.hpp"
 
 namespace gdncheck::kernels::cuda {
 namespace {
@@ -27,6 +29,10 @@ int strip_rows(const ConvInputs& in, int lanes, int shortest, int longest) {
   return std::max(static_cast<int>(ceil_div(in.packing.tokens, strips)), shortest);
 }
 
+int forward_strip_rows(const ConvInputs& in, int lanes) {
+  return strip_rows(in, lanes, /*shortest=*/16, /*longest=*/32);
+}
+
 int backward_strip_rows(const ConvInputs& in) {
   return strip_rows(in, backward_lanes, /*shortest=*/29, most_rows);
 }
@@ -34,6 +40,22 @@ int backward_strip_rows(const ConvInputs& in) {
 template <class Element, int Lanes, int Count>
 using StreamFor =
     std::conditional_t<Lanes == 1, RowStream<Element, Lanes, Count>, ReadAheadStream<Element, Lanes, Count>>;
+
+/// Rounds the conv's result first, as happens between separate kernels. The whole warp must call this.
+template <class Element, int Lanes>
+__device__ __forceinline__ void write_unit_head(Element* target, const Floats<Lanes>& result) {
+  Floats<Lanes> values = Pack<Element, Lanes>::rounded(result).floats();
+  float squares = 0;
+#pragma unroll
+  for (const float value : values) squares += value * value;
+#pragma unroll
+  for (int distance = 1; distance < unit_head_size / Lanes; distance *= 2)
+    squares += __shfl_xor_sync(~0U, squares, distance);
+  const float factor = rsqrtf(squares + l2norm_epsilon);
+#pragma unroll
+  for (float& value : values) value *= factor;
+  Pack<Half, Lanes>::write(reinterpret_cast<Half*>(target), values);
+}
 
 template <class Element, int Taps, int Lanes, class Results>
 __global__ void __launch_bounds__(threads, Taps == 4 ? resident_blocks : 1)
@@ -65,6 +87,13 @@ __global__ void __launch_bounds__(threads, Taps == 4 ? resident_blocks : 1)
   if constexpr (backward) {
     float* const partial = partials + index * conv_partial_floats(in, results.d_bias != nullptr);
     refused ? strip.spoil(results, partial) : strip.backward(stream, depths, results, partial);
+  } else if constexpr (std::is_same_v<Results, UnitHeadRows>) {
+    const auto write = [](Element* target, const Floats<Lanes>& result) {
+      write_unit_head<Element, Lanes>(target, result);
+    };
+    if (refused) return;  // the delta rule finds the same, and reads nothing
+    channel < results.channels ? strip.forward(stream, depths, results.y, write)
+                               : strip.forward(stream, depths, results.y);
   } else {
     refused ? strip.spoil(results) : strip.forward(stream, depths, results);
   }
@@ -96,18 +125,25 @@ LaunchShape thread_per_channel(const ConvInputs& in, std::int64_t count) {
   return {dim3(count, ceil_div(in.channels, channel_threads)), channel_threads};
 }
 
-template <class Element, int WideLanes, class Results, class... Rows>
+template <class Element, int Taps, int Lanes, class Results>
 void launch_strips(const ConvInputs& in, const Results& results, int rows, const bool* malformed,
-                   float* partials, Stream stream, Rows... tensors) {
+                   float* partials, Stream stream) {
   if (in.packing.tokens == 0) return;
+  const auto across = static_cast<int>(ceil_div(in.channels, threads * Lanes));
+  launch(conv_name, conv_kernel<Element, Taps, Lanes, Results>,
+         {dim3(across * ceil_div(in.packing.tokens, rows)), threads}, stream, in, results, rows, across,
+         malformed, partials);
+}
+
+template <class Element, int WideLanes, class Results, class... Rows>
+void launch_widest(const ConvInputs& in, const Results& results, int rows, const bool* malformed,
+                   float* partials, Stream stream, Rows... tensors) {
   const bool wide = in.width == 4 && in.channels % WideLanes == 0 &&
                     reinterpret_cast<std::uintptr_t>(in.weight) % 16 == 0 &&
                     (rows_are_aligned<Element>(tensors, WideLanes * sizeof(Element)) && ...);
-  const auto kernel = wide ? conv_kernel<Element, 4, WideLanes, Results>
-                           : conv_kernel<Element, largest_conv_width, 1, Results>;
-  const auto across = static_cast<int>(ceil_div(in.channels, threads * (wide ? WideLanes : 1)));
-  launch(conv_name, kernel, {dim3(across * ceil_div(in.packing.tokens, rows)), threads}, stream, in, results,
-         rows, across, malformed, partials);
+  (wide ? launch_strips<Element, 4, WideLanes, Results>
+        : launch_strips<Element, largest_conv_width, 1, Results>)(in, results, rows, malformed, partials,
+                                                                  stream);
 }
 
 }  // namespace
@@ -125,9 +161,17 @@ void conv_forward(const ConvInputs& in, OutputRows y, void* scratch, Stream stre
   const bool* malformed = flag_malformed_offsets(in.packing, scratch, stream);
   with_element_type(in.dtype, [&]<class Element>(Element) {
     constexpr int lanes = 16 / sizeof(Element);
-    launch_strips<Element, lanes>(in, y, strip_rows(in, lanes, /*shortest=*/16, /*longest=*/32), malformed,
-                                  nullptr, stream, in.x, y);
+    launch_widest<Element, lanes>(in, y, forward_strip_rows(in, lanes), malformed, nullptr, stream, in.x, y);
   });
+}
+
+void conv_with_unit_heads(const ConvInputs& in, const UnitHeadRows& results, void* scratch, Stream stream) {
+  constexpr int lanes = 8;
+  const bool* malformed = flag_malformed_offsets(in.packing, scratch, stream);
+  (in.dtype == DType::f16 ? launch_strips<Half, 4, lanes, UnitHeadRows>
+                          : launch_strips<BFloat16, 4, lanes, UnitHeadRows>)(in, results,
+                                                                             forward_strip_rows(in, lanes),
+                                                                             malformed, nullptr, stream);
 }
 
 void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* scratch, Stream stream) {
@@ -141,7 +185,7 @@ void conv_backward(const ConvInputs& in, const ConvGradients& gradients, void* s
   const int rows = backward_strip_rows(in);
   float* const partials = floats_after_flag(scratch);
   with_element_type(in.dtype, [&]<class Element>(Element) {
-    launch_strips<Element, backward_lanes>(in, gradients, rows, malformed, partials, stream, in.x,
+    launch_widest<Element, backward_lanes>(in, gradients, rows, malformed, partials, stream, in.x,
                                            gradients.dy, gradients.dx);
   });
   const auto [d_weight, d_bias] = conv_sums(in, gradients);

@@ -88,6 +88,11 @@ class ConvStrip {
 
   template <class Stream, class Depths>
   GDNCHECK_PORTABLE void forward(Stream& stream, const Depths& depths, OutputRows y) {
+    forward(stream, depths, y, [](Element* target, const Values& result) { Packed::write(target, result); });
+  }
+
+  template <class Stream, class Depths, class Write>
+  GDNCHECK_PORTABLE void forward(Stream& stream, const Depths& depths, OutputRows y, Write write) {
     open_window(stream, depths);
     Element* target = row_of<Element>(y, first_) + channel_;
     const int covered = std::min(rows_, depths.covered);
@@ -95,7 +100,7 @@ class ConvStrip {
       take(row, depth, states, stream.next()[0]);
       Values result = convolve();
       if (in_.silu) for_lanes([&](int lane) { result[lane] = silu(result[lane]); });
-      Packed::write(target, result);
+      write(target, result);
       target += y.stride;
     });
     fill(y, covered, {});

@@ -118,7 +118,7 @@ struct BackwardInputs : BackwardBlock<V> {
 
   __device__ __forceinline__ void fill_uncovered() const {
     if (V::kReplay) return;
-    const Uncovered uncovered(pass);
+    const Uncovered uncovered(pass, coverage_of<Direction::backward>(pass));
     uncovered.fill_rows(arguments.dq, pass.in.key_heads);
     uncovered.fill_rows(arguments.dk, pass.in.key_heads);
     uncovered.fill_rows(arguments.dv, pass.in.value_heads);

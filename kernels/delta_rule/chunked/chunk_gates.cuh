@@ -20,6 +20,7 @@ __device__ __forceinline__ bool lane_has(int token, int rows) { return 2 * lane(
 class GivenGates {
  public:
   __device__ __forceinline__ GivenGates(const Pass& pass, const Chunk& chunk) {
+    if (chunk.rows == 0) return;
     read(g_, pass.in.g, pass.in.g_dtype, chunk);
     read(beta_, pass.in.beta, pass.in.beta_dtype, chunk);
   }
@@ -27,21 +28,29 @@ class GivenGates {
   __device__ __forceinline__ void get(TokenGates (&own)[2], const Pass& pass, const Chunk& chunk,
                                       bool saving) const {
     const DeltaRuleInputs& in = pass.in;
-    unrolled<2>([&](int i) {
-      own[i] = {};
-      if (!lane_has(i, chunk.rows)) return;
-      own[i] = {log2_step(log_decay_from(in, decoded(g_[i], in.g_dtype), chunk.head)),
-                beta_from(in, decoded(beta_[i], in.beta_dtype))};
-      if (saving) pass.saved.gates[chunk.row + 2 * lane() + i] = own[i];
-    });
+    std::uint32_t g = g_[0];
+    std::uint32_t beta = beta_[0];
+    own[1] = {};
+    // A loop, to keep the code small.
+#pragma unroll 1
+    for (int i = 0; i < 2; ++i, g = g_[1], beta = beta_[1]) {
+      const TokenGates gates{log2_step(log_decay_from(in, decoded(g, in.g_dtype), chunk.head)),
+                             beta_from(in, decoded(beta, in.beta_dtype))};
+      own[0] = own[1];
+      own[1] = lane_has(i, chunk.rows) ? gates : TokenGates{};
+      if (saving && lane_has(i, chunk.rows)) pass.saved.gates[chunk.row + 2 * lane() + i] = gates;
+    }
   }
 
  private:
   static __device__ __forceinline__ void read(std::uint32_t (&bits)[2], InputRows rows, DType dtype,
                                               const Chunk& chunk) {
-    const std::int64_t first = (chunk.token + 2 * lane()) * rows.stride + chunk.head;
+    // Lanes past the end read the last row, which takes less code than skipping it.
     const auto read_as = [&](const auto* elements) {
-      unrolled<2>([&](int i) { bits[i] = lane_has(i, chunk.rows) ? elements[first + i * rows.stride] : 0; });
+      unrolled<2>([&](int i) {
+        bits[i] =
+            elements[(chunk.token + std::min(2 * lane() + i, chunk.rows - 1)) * rows.stride + chunk.head];
+      });
     };
     if (dtype == DType::f32) {
       read_as(static_cast<const std::uint32_t*>(rows.data));
@@ -55,7 +64,8 @@ class GivenGates {
     return dtype == DType::f16 ? unpack<__half>(bits).x : unpack<__nv_bfloat16>(bits).x;
   }
 
-  std::uint32_t g_[2], beta_[2];
+  std::uint32_t g_[2] = {};
+  std::uint32_t beta_[2] = {};
 };
 
 class SavedGates {

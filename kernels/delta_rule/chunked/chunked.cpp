@@ -52,6 +52,21 @@ BackwardScratch place_backward_scratch(Arena& arena, const DeltaRuleInputs& in) 
           arena.take<char>(static_cast<std::int64_t>(gate_gradients_scratch(in)))};
 }
 
+void launch_forward(const DeltaRuleInputs& in, const DeltaRuleOutputs& out, const OutputNorm& norm,
+                    const DeltaRuleLaunch& launch) {
+  require(aligned(out.o), delta_rule_name, "the rows of o must be aligned to 16 bytes, like those of v");
+  Arena saved(launch.saved);
+  Arena scratch(launch.scratch);
+  const Pass pass{.in = in,
+                  .direction = Direction::forward,
+                  .plan = place_plan(scratch, in, Direction::forward, multiprocessor_count()),
+                  .saved = place_saved(saved, in),
+                  .entry = in.initial_state,
+                  .exit = out.final_state,
+                  .norm = norm};
+  with_passes(launch.path, in, [&](auto passes) { passes.forward(pass, out, launch.stream); });
+}
+
 }  // namespace
 
 bool supports(DeltaRulePath path, const DeltaRuleInputs& in) {
@@ -78,16 +93,13 @@ DeltaRuleMemory memory(const DeltaRuleInputs& in) {
 }
 
 void forward(const DeltaRuleInputs& in, const DeltaRuleOutputs& out, const DeltaRuleLaunch& launch) {
-  require(aligned(out.o), delta_rule_name, "the rows of o must be aligned to 16 bytes, like those of v");
-  Arena saved(launch.saved);
-  Arena scratch(launch.scratch);
-  const Pass pass{.in = in,
-                  .direction = Direction::forward,
-                  .plan = place_plan(scratch, in, Direction::forward, multiprocessor_count()),
-                  .saved = place_saved(saved, in),
-                  .entry = in.initial_state,
-                  .exit = out.final_state};
-  with_passes(launch.path, in, [&](auto passes) { passes.forward(pass, out, launch.stream); });
+  launch_forward(in, out, {}, launch);
+}
+
+void forward_in_mixer(const DeltaRuleInputs& in, const GatedNormInputs& norm, OutputRows y,
+                      const DeltaRuleLaunch& launch) {
+  const float per_value = 1 / static_cast<float>(norm.dim);
+  launch_forward(in, {y}, {norm.weight, norm.weight_dtype, per_value, norm.epsilon, norm.z}, launch);
 }
 
 void backward(const DeltaRuleInputs& in, const DeltaRuleGradients& gradients, const DeltaRuleLaunch& launch) {

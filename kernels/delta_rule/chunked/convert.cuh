@@ -37,13 +37,8 @@ class QuarterRows {
   unsigned bytes_[4];
 };
 
-/// Applies l2norm to strips [first, last), and puts their columns in the order of key_of. Without l2norm,
-/// it raises extremes.lengths instead. `factors`, if given, gets what each row was multiplied by.
-template <class V>
-__device__ __forceinline__ void convert_keys(Tile (&qk)[2][2], int first, int last, int rows, bool l2norm,
-                                             Extremes& extremes, float* factors = nullptr) {
-  new_phase();
-  const QuarterRows quarters(qk);
+/// Zeroes what strips [first, last) have past `rows`.
+__device__ __forceinline__ void zero_strips(const QuarterRows& quarters, int first, int last, int rows) {
   if (rows < kChunk) {
 #pragma unroll 1
     for (int strip = first; strip < last; ++strip) {
@@ -51,6 +46,16 @@ __device__ __forceinline__ void convert_keys(Tile (&qk)[2][2], int first, int la
       unrolled<4>([&](int c) { quarters.cell(strip, c) = {}; });
     }
   }
+}
+
+/// Applies l2norm to strips [first, last), and puts their columns in the order of key_of. Without l2norm,
+/// it raises extremes.lengths instead. `factors`, if given, gets what each row was multiplied by.
+template <class V>
+__device__ __forceinline__ void convert_keys(Tile (&qk)[2][2], int first, int last, int rows, bool l2norm,
+                                             Extremes& extremes, float* factors = nullptr) {
+  new_phase();
+  const QuarterRows quarters(qk);
+  zero_strips(quarters, first, last, rows);
   QuarterRow next = quarters.read(first);
 #pragma unroll 1
   for (int strip = first; strip < last; ++strip) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/delta_rule/chunked/chunk_gates.cuh"
+#include "kernels/delta_rule/chunked/sequences.cuh"
 
 // The warp that draws runs from the plan and turns them into tasks, ahead of the warps that compute.
 namespace gdncheck::kernels::cuda::chunked {
@@ -43,6 +44,16 @@ __device__ __forceinline__ Run draw_segment(const Pass& pass) {
   const int head = key_head * group + member;
   return {pass.plan.segments[index], head, key_head, index * heads + head, false, member == 0,
           member == group - 1};
+}
+
+/// The block's only run, where there is no plan.
+__device__ __forceinline__ Run direct_run(const Pass& pass) {
+  const int sequence = static_cast<int>(blockIdx.x) / pass.in.value_heads;
+  const int head = static_cast<int>(blockIdx.x) % pass.in.value_heads;
+  if (sequence >= pass.in.packing.sequences) return {};
+  const Segment whole = whole_sequence(pass, sequence);
+  if (direct_coverage(pass.in.packing).malformed != 0) return {};
+  return {whole, head, head / (pass.in.value_heads / pass.in.key_heads)};
 }
 
 __device__ __forceinline__ Run draw_replay(const Pass& pass) {
@@ -134,11 +145,15 @@ class Feed {
   using GateReader = std::conditional_t<kDirection == Direction::forward, GivenGates, SavedGates>;
 
  public:
+  __device__ __forceinline__ void start(const Pass& pass) {
+    if (is_direct(pass)) run_ = direct_run(pass);
+  }
+
   /// Returns whether a step must follow.
   __device__ __forceinline__ bool step(const Kernel& kernel, int n) {
     const Pass& pass = kernel.pass;
     if (tasks_ < 0 && step_ == run_.end - run_.begin) {
-      run_ = V::kReplay ? draw_replay(pass) : draw_segment(pass);
+      run_ = V::kReplay ? draw_replay(pass) : is_direct(pass) ? Run{} : draw_segment(pass);
       step_ = 0;
       if (run_.end == run_.begin) tasks_ = n;
     }
@@ -180,6 +195,10 @@ class Feed {
   }
 
  private:
+  static __device__ __forceinline__ bool is_direct(const Pass& pass) {
+    return kDirection == Direction::forward && !V::kReplay && pass.plan.is_direct;
+  }
+
   Run run_{};
   int step_ = 0;
   int tasks_ = -1;  // known once the plan is used up

@@ -64,7 +64,7 @@ struct Forward : ForwardBlock<V> {
       if (h == 1) values = load(transposed(v));
       Backend::template wait<0>(correction, output);
     });
-    if (!V::kReplay) shared.q_free.arrive();
+    if (!V::kReplay && !V::kInMixer) shared.q_free.arrive();
 
     const ColumnValues from_start = gates.from_start.columns();
     const float per_unit = per(state.unit);
@@ -96,8 +96,8 @@ struct Forward : ForwardBlock<V> {
     Backend::template add_wide_product<T>(state.keys, update, k);
     Backend::commit();
     if (!V::kReplay) {
-      shared.q_free.wait(n);
-      if (thread() == 0) slot.unit = state.unit;
+      V::kInMixer ? shared.output_free.wait(n - 1) : shared.q_free.wait(n);
+      if (!V::kInMixer && thread() == 0) slot.unit = state.unit;
       Backend::template wait<1>(output);
       store_transposed<Backend>(this->output(n)[half],
                                 rounded<typename V::Input>(output, pass.in.scale * state.unit));

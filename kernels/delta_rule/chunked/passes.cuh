@@ -13,6 +13,9 @@ template <class Backend, Precision kPrecision, bool kReplay>
 using VariantFor = Variant<Backend, std::conditional_t<kPrecision == Precision::fp16, __half, __nv_bfloat16>,
                            std::conditional_t<kPrecision == Precision::bf16, __nv_bfloat16, __half>, kReplay>;
 
+template <class V>
+using MixerForward = Forward<InMixer<V>>;
+
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::Backend::kGroups* kGroupThreads, 1)
     delta_rule_kernel(const __grid_constant__ typename Kernel::Arguments arguments) {
@@ -31,7 +34,7 @@ void launch_roles(const char* name, const typename Kernel::Arguments& arguments,
 template <template <class> class Kernel, class Backend, Precision kPrecision, class Arguments>
 void launch_pass(const Arguments& arguments, Stream stream) {
   const Pass& pass = arguments.pass;
-  plan_segments(pass, stream);
+  if (!pass.plan.is_direct) plan_segments(pass, stream);
   if (pass.plan.most_cuts > 0) {
     plan_replays(pass, stream);
     launch_roles<Kernel<VariantFor<Backend, kPrecision, true>>>("delta rule replay", arguments, stream);
@@ -53,10 +56,14 @@ typename Backend::Rows value_rows(const DeltaRuleInputs& in, TokenRows<Element> 
 template <class Backend, Precision kPrecision>
 void Passes<Backend, kPrecision>::forward(const Pass& pass, const DeltaRuleOutputs& out, Stream stream) {
   const DeltaRuleInputs& in = pass.in;
-  const ForwardArguments<Backend> arguments{key_rows<Backend>(in, in.q), key_rows<Backend>(in, in.k),
-                                            value_rows<Backend>(in, in.v), value_rows<Backend>(in, out.o),
-                                            pass};
-  launch_pass<Forward, Backend, kPrecision>(arguments, stream);
+  const ForwardArguments<Backend> arguments{
+      key_rows<Backend>(in, in.q),    key_rows<Backend>(in, in.k),          value_rows<Backend>(in, in.v),
+      value_rows<Backend>(in, out.o), head_rows(pass.norm.z, in.value_dim), pass};
+  if (!pass.is_in_mixer()) {
+    launch_pass<Forward, Backend, kPrecision>(arguments, stream);
+  } else if constexpr (kPrecision != Precision::bf16) {
+    launch_pass<MixerForward, Backend, kPrecision>(arguments, stream);
+  }
   tiny_forward(pass, out, stream);
 }
 

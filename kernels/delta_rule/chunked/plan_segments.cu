@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "kernels/delta_rule/chunked/plan.hpp"
-#include "kernels/delta_rule/chunked/tile.cuh"
+#include "kernels/delta_rule/chunked/sequences.cuh"
 
 namespace gdncheck::kernels::cuda::chunked {
 namespace {
@@ -29,11 +29,8 @@ __device__ int size_class(int chunks) {
 template <class Visit>
 __device__ void for_each_sequence(const Pass& pass, Visit visit) {
   for (int index = static_cast<int>(threadIdx.x); index < pass.in.packing.sequences; index += kThreads) {
-    const auto start = static_cast<int>(sequence_start(pass.in.packing, index));
-    const auto length = static_cast<int>(sequence_start(pass.in.packing, index + 1)) - start;
-    Segment whole{index, start, length, 0, 0, -1, 0};
-    whole.end = whole.sequence_chunks();
-    if ((length > 0 || pass.exit != nullptr) && !pass.is_tiny(length)) visit(whole);
+    const Segment whole = whole_sequence(pass, index);
+    if (whole.end > 0) visit(whole);
   }
 }
 
@@ -45,12 +42,10 @@ __device__ int parts_of(const Pass& pass, const Segment& whole, int all_chunks) 
   return part_count(pass.direction, whole.length / kChunk, static_cast<int>(share));
 }
 
-__device__ void check_offsets(const Packing& packing, PlanCounts& counts) {
-  for (std::int64_t index = threadIdx.x; index <= packing.sequences; index += kThreads) {
-    const std::int64_t start = sequence_start(packing, index);
-    const bool ordered = index == 0 ? start == 0 : start >= sequence_start(packing, index - 1);
-    if (!ordered || start > packing.tokens) atomicAdd(&counts.malformed, 1);
-    if (index == packing.sequences) counts.covered_tokens = static_cast<int>(start);
+__device__ void check_offsets(const Packing& packing, Coverage& coverage) {
+  for (int index = static_cast<int>(threadIdx.x); index <= packing.sequences; index += kThreads) {
+    if (!offset_is_sound(packing, index)) atomicAdd(&coverage.malformed, 1);
+    if (index == packing.sequences) coverage.tokens = offset_at(packing, index);
   }
 }
 
@@ -99,9 +94,9 @@ __global__ void __launch_bounds__(kThreads) plan_segments_kernel(const __grid_co
   auto& tally = dynamic_shared<Tally>();
   if (threadIdx.x < sizeof tally / sizeof(int)) reinterpret_cast<int*>(&tally)[threadIdx.x] = 0;
   __syncthreads();
-  check_offsets(pass.in.packing, tally.counts);
+  check_offsets(pass.in.packing, tally.counts.coverage);
   __syncthreads();
-  if (tally.counts.malformed == 0) place_segments(pass, tally);
+  if (tally.counts.coverage.malformed == 0) place_segments(pass, tally);
   __syncthreads();
 
   if (threadIdx.x == 0) *pass.plan.counts = tally.counts;

@@ -29,6 +29,7 @@ __device__ __forceinline__ void run_roles(const typename Kernel::Arguments& argu
   Feed<typename Kernel::Inputs> feed;
   if constexpr (Backend::kGroups == 3) {
     bool feeding = feeds;
+    if (feeds) feed.start(arguments.pass);
     bool more = true;
     for (int n = 0; more || feeding; ++n) {
       if (feeding) feeding = feed.step(inputs, n);
@@ -42,6 +43,7 @@ __device__ __forceinline__ void run_roles(const typename Kernel::Arguments& argu
     return;
   } else {
     Backend::template set_registers<Kernel::kInputRegisters>();
+    if (feeds) feed.start(arguments.pass);
     for (int n = 0; feeds && feed.step(inputs, n);) ++n;
     bool more = !feeds;
     for (int n = 0; more; ++n) {

@@ -14,6 +14,13 @@ struct Variant {
   static constexpr bool kReplay = kIsReplay;
   /// fp16 is the more precise, but its range is so small that operands need units.
   static constexpr bool kScaled = std::is_same_v<Operand, __half>;
+  static constexpr bool kInMixer = false;
+};
+
+/// For Pass::is_in_mixer. As branches of the plain form, its code costs that 8% in instruction fetches.
+template <class V>
+struct InMixer : V {
+  static constexpr bool kInMixer = true;
 };
 
 constexpr int kStateThreads = 2 * kGroupThreads;

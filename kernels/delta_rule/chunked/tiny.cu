@@ -2,6 +2,7 @@
 
 #include "kernels/delta_rule/chunked/chunk_gates.cuh"
 #include "kernels/delta_rule/chunked/coupling.cuh"
+#include "kernels/delta_rule/chunked/sequences.cuh"
 #include "kernels/delta_rule/chunked/tiny_rows.cuh"
 
 // Without a state, a sequence of one square is all token-by-token matrices: O = W beta V, with
@@ -15,6 +16,7 @@ struct TinyArguments {
   Pass pass;
   HeadRows q, k, v;
   HeadRows o;  // backward, dO
+  HeadRows z;
   HeadRows dq, dk, dv;
   GradientScratch scratch;
 };
@@ -25,8 +27,12 @@ struct WarpScratch {
   float factors[2][kTinyLength];  // of l2norm
 };
 
-template <class T>
+enum class Job : std::uint8_t { forward, mixer, backward };
+
+template <class T, Job kJob>
 class TinySequence {
+  using Key = std::conditional_t<kJob == Job::mixer, __half, T>;
+
  public:
   __device__ __forceinline__ TinySequence(const TinyArguments& arguments, TinySpan span, int key_head)
       : arguments_(arguments),
@@ -34,13 +40,13 @@ class TinySequence {
         span_(span),
         key_head_(key_head),
         scratch_(dynamic_shared<WarpScratch[kWarps]>()[warp()]) {
-    const TinyRows<T> q(arguments.q, span, key_head);
-    const TinyRows<T> k(arguments.k, span, key_head);
+    const TinyRows<Key> q(arguments.q, span, key_head);
+    const TinyRows<Key> k(arguments.k, span, key_head);
     const Square lengths[2] = {row_products(q, q), row_products(k, k)};
     unrolled<16>([&](int i) {
       if (Square::row(i % 8) != Square::column(i % 8)) return;
       scratch_.factors[i / 8][Square::row(i % 8)] =
-          in_.l2norm ? rsqrtf(lengths[i / 8].x[i % 8] + l2norm_epsilon) : 1;
+          in_.l2norm && kJob != Job::mixer ? fast_rsqrt(lengths[i / 8].x[i % 8] + l2norm_epsilon) : 1;
     });
     __syncwarp();
     attention_ = normalised(row_products(q, k), kQueries, kKeys);
@@ -50,8 +56,13 @@ class TinySequence {
   __device__ __forceinline__ void forward() {
     for (int head = first_head(); head < first_head() + group(); ++head) {
       const TinyRows<T> v[1] = {{arguments_.v, span_, head}};
+      const TinyRows<T> z(arguments_.z, kJob == Job::mixer ? span_ : TinySpan{}, head);
       const Square weights[1] = {times_beta(solve(head).reach, in_.scale)};
-      write_mixture(arguments_.o, span_, head, weights, v);
+      if constexpr (kJob == Job::mixer) {
+        write_normed_mixture(arguments_.o, span_, head, weights, v, z, arguments_.pass);
+      } else {
+        write_mixture(arguments_.o, span_, head, weights, v);
+      }
     }
   }
 
@@ -186,9 +197,10 @@ class TinySequence {
   Square gram_;       // G
 };
 
-template <class T, Direction kDirection>
+template <class T, Job kJob>
 __global__ void __launch_bounds__(32 * kWarps, 4)
     tiny_kernel(const __grid_constant__ TinyArguments arguments) {
+  constexpr Direction kDirection = kJob == Job::backward ? Direction::backward : Direction::forward;
   begin_kernel();
   const DeltaRuleInputs& in = arguments.pass.in;
   const int run = static_cast<int>(blockIdx.x) * kWarps + warp();
@@ -196,16 +208,17 @@ __global__ void __launch_bounds__(32 * kWarps, 4)
   if (sequence >= in.packing.sequences) return;
   const std::int64_t start = sequence_start(in.packing, sequence);
   const std::int64_t length = sequence_start(in.packing, sequence + 1) - start;
-  if (arguments.pass.plan.counts->malformed != 0 || !arguments.pass.is_tiny(length)) return;
-  TinySequence<T> tiny(arguments, {static_cast<int>(start), static_cast<int>(length)}, run % in.key_heads);
-  if constexpr (kDirection == Direction::forward) {
-    tiny.forward();
-  } else {
+  if (coverage_of<kDirection>(arguments.pass).malformed != 0 || !arguments.pass.is_tiny(length)) return;
+  TinySequence<T, kJob> tiny(arguments, {static_cast<int>(start), static_cast<int>(length)},
+                             run % in.key_heads);
+  if constexpr (kJob == Job::backward) {
     tiny.backward();
+  } else {
+    tiny.forward();
   }
 }
 
-template <Direction kDirection>
+template <Job kJob>
 void launch_tiny(TinyArguments arguments, Stream stream) {
   const DeltaRuleInputs& in = arguments.pass.in;
   const Packing& packing = in.packing;
@@ -215,7 +228,7 @@ void launch_tiny(TinyArguments arguments, Stream stream) {
   arguments.q = head_rows(in.q, in.key_dim);
   arguments.k = head_rows(in.k, in.key_dim);
   arguments.v = head_rows(in.v, in.value_dim);
-  launch(in.dtype == DType::f16 ? tiny_kernel<__half, kDirection> : tiny_kernel<__nv_bfloat16, kDirection>,
+  launch(in.dtype == DType::f16 ? tiny_kernel<__half, kJob> : tiny_kernel<__nv_bfloat16, kJob>,
          "delta rule on tiny sequences", static_cast<int>(ceil_div(packing.sequences * in.key_heads, kWarps)),
          32 * kWarps, sizeof(WarpScratch[kWarps]), stream, arguments);
 }
@@ -223,18 +236,21 @@ void launch_tiny(TinyArguments arguments, Stream stream) {
 }  // namespace
 
 void tiny_forward(const Pass& pass, const DeltaRuleOutputs& out, Stream stream) {
-  launch_tiny<Direction::forward>({.pass = pass, .o = head_rows(out.o, pass.in.value_dim)}, stream);
+  const int width = pass.in.value_dim;
+  const TinyArguments arguments{
+      .pass = pass, .o = head_rows(out.o, width), .z = head_rows(pass.norm.z, width)};
+  (pass.is_in_mixer() ? launch_tiny<Job::mixer> : launch_tiny<Job::forward>)(arguments, stream);
 }
 
 void tiny_backward(const Pass& pass, const DeltaRuleGradients& gradients, const GradientScratch& scratch,
                    Stream stream) {
-  launch_tiny<Direction::backward>({.pass = pass,
-                                    .o = head_rows(gradients.d_o, pass.in.value_dim),
-                                    .dq = head_rows(gradients.dq, pass.in.key_dim),
-                                    .dk = head_rows(gradients.dk, pass.in.key_dim),
-                                    .dv = head_rows(gradients.dv, pass.in.value_dim),
-                                    .scratch = scratch},
-                                   stream);
+  launch_tiny<Job::backward>({.pass = pass,
+                              .o = head_rows(gradients.d_o, pass.in.value_dim),
+                              .dq = head_rows(gradients.dq, pass.in.key_dim),
+                              .dk = head_rows(gradients.dk, pass.in.key_dim),
+                              .dv = head_rows(gradients.dv, pass.in.value_dim),
+                              .scratch = scratch},
+                             stream);
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/delta_rule/chunked/mma_backend.cuh"
+#include "kernels/delta_rule/chunked/output_norm.cuh"
 #include "kernels/delta_rule/chunked/square.cuh"
 #include "kernels/delta_rule/chunked/task.cuh"
 
@@ -49,11 +49,10 @@ __device__ __forceinline__ Square row_products(const TinyRows<T>& a, const TinyR
   return sum;
 }
 
-/// Writes the sum of each of `weights` times its `rows`.
-template <class T, int kTerms>
-__device__ __forceinline__ void write_mixture(const HeadRows& to, TinySpan span, int head,
-                                              const Square (&weights)[kTerms],
-                                              const TinyRows<T> (&rows)[kTerms]) {
+/// Calls `visit(i, cells)` with the thread's cells of the sum of each of `weights` times its `rows`.
+template <class T, int kTerms, class Visit>
+__device__ __forceinline__ void mix_rows(const Square (&weights)[kTerms], const TinyRows<T> (&rows)[kTerms],
+                                         Visit visit) {
   float unit = 1;
   if constexpr (std::is_same_v<T, __half>) {
     float largest = 0;
@@ -75,7 +74,38 @@ __device__ __forceinline__ void write_mixture(const HeadRows& to, TinySpan span,
       });
       unrolled<2>([&](int r) { results[r].words[w] = pack<T>(sum[2 * r] * unit, sum[2 * r + 1] * unit); });
     });
+    visit(i, results);
+  });
+}
+
+template <class T, int kTerms>
+__device__ __forceinline__ void write_mixture(const HeadRows& to, TinySpan span, int head,
+                                              const Square (&weights)[kTerms],
+                                              const TinyRows<T> (&rows)[kTerms]) {
+  mix_rows(weights, rows, [&](int i, const Cell(&results)[2]) {
     TinyRows<T>::for_cells(to, span, head, i, [&](int r, uint4& cell) { cell = bits_as<uint4>(results[r]); });
+  });
+}
+
+/// Likewise, through the mixer's gated norm.
+template <class T>
+__device__ __forceinline__ void write_normed_mixture(const HeadRows& to, TinySpan span, int head,
+                                                     const Square (&weights)[1], const TinyRows<T> (&rows)[1],
+                                                     const TinyRows<T>& z, const Pass& pass) {
+  Cell o[4][2];
+  float squares[2] = {};
+  mix_rows(weights, rows, [&](int i, const Cell(&results)[2]) {
+    unrolled<2>([&](int r) {
+      o[i][r] = results[r];
+      squares[r] += CellNorm<T>::squares(results[r]);
+    });
+  });
+  unrolled<4>([&](int i) { squares[i % 2] += __shfl_xor_sync(kAllLanes, squares[i % 2], 1 << i / 2); });
+  unrolled<4>([&](int i) {
+    const CellNorm<T> norm(pass, 4 * i + lane() % 4);
+    TinyRows<T>::for_cells(to, span, head, i, [&](int r, uint4& cell) {
+      cell = norm.applied(o[i][r], z.cells[i][r], squares[r]);
+    });
   });
 }
 

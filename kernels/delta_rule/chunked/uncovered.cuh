@@ -8,10 +8,8 @@ namespace gdncheck::kernels::cuda::chunked {
 
 class Uncovered {
  public:
-  __device__ __forceinline__ explicit Uncovered(const Pass& pass)
-      : pass_(pass),
-        malformed_(pass.plan.counts->malformed != 0),
-        first_(malformed_ ? 0 : pass.plan.counts->covered_tokens) {}
+  __device__ __forceinline__ Uncovered(const Pass& pass, Coverage coverage)
+      : pass_(pass), malformed_(coverage.malformed != 0), first_(malformed_ ? 0 : coverage.tokens) {}
 
   __device__ __forceinline__ void fill_rows(const HeadRows& rows, int heads) const {
     for (std::int64_t token = first_ + blockIdx.x; token < pass_.in.packing.tokens; token += gridDim.x) {

@@ -22,6 +22,9 @@ Plan place_plan(Arena& arena, const DeltaRuleInputs& in, Direction direction, in
   if (direction == Direction::backward && in.value_heads > in.key_heads) {
     plan.progress = arena.take<int>(segments * in.value_heads);
   }
+  // One warp must be able to check the offsets.
+  plan.is_direct = direction == Direction::forward && plan.most_cuts == 0 && segments < 32 &&
+                   segments * in.value_heads <= processors;
   return plan;
 }
 

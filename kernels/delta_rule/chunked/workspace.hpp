@@ -59,9 +59,13 @@ struct Replay {
   bool finds_transition;
 };
 
-struct PlanCounts {
+struct alignas(8) Coverage {
   int malformed;
-  int covered_tokens;
+  int tokens;  // that belong to a sequence
+};
+
+struct PlanCounts {
+  Coverage coverage;
   int segments;
   int long_segments;  // these come first
   int cuts;
@@ -76,6 +80,7 @@ struct Plan {
   int processors;
   int most_cuts;
   int most_pieces;  // of one window
+  bool is_direct;   // nothing is planned: each block takes one head of one sequence
   PlanCounts* counts;
   Segment* segments;  // longest first
   Segment* cuts;
@@ -174,6 +179,15 @@ Plan place_plan(Arena& arena, const DeltaRuleInputs& in, Direction direction, in
 Saved place_saved(Arena& arena, const DeltaRuleInputs& in);
 GradientScratch place_gradient_scratch(Arena& arena, const DeltaRuleInputs& in, int processors);
 
+/// The gated norm of the fused mixer, whose q and k are already fp16 and of unit length.
+struct OutputNorm {
+  const void* weight;  // null: this is the delta rule alone
+  DType weight_dtype;
+  float per_value;  // 1 / value_dim
+  float epsilon;
+  InputRows z;
+};
+
 /// What every kernel of one pass is given.
 struct Pass {
   DeltaRuleInputs in;
@@ -182,8 +196,10 @@ struct Pass {
   Saved saved;         // null: nothing is saved
   const float* entry;  // the initial state, or the gradient of the final one; null: zeros
   float* exit;         // the final state, or the gradient of the initial one; optional
+  OutputNorm norm;
 
   constexpr bool forward() const { return direction == Direction::forward; }
+  constexpr bool is_in_mixer() const { return norm.weight != nullptr; }
   /// Whether a sequence goes to the kernel for tiny ones. A lone sequence never does, which saves a launch.
   constexpr bool is_tiny(std::int64_t length) const {
     const bool stateless = in.initial_state == nullptr && entry == nullptr && exit == nullptr;

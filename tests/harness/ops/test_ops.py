@@ -167,6 +167,33 @@ def test_mixer_and_its_gradients(draw):
     assert_agree(our_mixer, plain_mixer, mixer_inputs(draw), 1e-4)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_mixer_without_gradients_agrees_with_training(draw, dtype, compiled):
+    """With keys of 128, a GPU runs the fused kernels."""
+    channels = 2 * KEY_HEADS * 128 + HEADS * DIM
+    qkv, z, gates = (
+        draw(1, TOKENS, channels + HEADS * (DIM + 2)).to(dtype).split([channels, HEADS * DIM, 2 * HEADS], -1)
+    )
+    weights = [
+        x.to(dtype).requires_grad_() for x in (draw(channels, 1, 4), draw(HEADS) - 2, draw(HEADS), draw(DIM))
+    ]
+    inputs = [
+        qkv,
+        z.unflatten(-1, (HEADS, DIM)),
+        *gates.chunk(2, -1),
+        *weights,
+        KEY_HEADS,
+        torch.tensor(OFFSETS),
+    ]
+    torch.compiler.reset()
+    mixer = torch.compile(ops.mixer, backend="aot_eager", fullgraph=True) if compiled else ops.mixer
+    with torch.no_grad():
+        inferred = mixer(*inputs).float()
+    trained = ops.mixer(*inputs).float()
+    assert (inferred - trained).norm() < torch.finfo(dtype).eps * trained.norm()
+
+
 def test_16_bit_parameters_get_the_same_gradients_rounded(draw):
     inputs = [x.bfloat16() for x in mixer_inputs(draw)]
     widened = with_gradients(our_mixer, inputs[:4] + [x.float() for x in inputs[4:]])

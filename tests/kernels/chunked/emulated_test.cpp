@@ -1,4 +1,7 @@
+#include <numeric>
+
 #include "kernels/delta_rule/chunked/passes.hpp"
+#include "kernels/gated_norm/gated_norm.hpp"
 #include "tests/kernels/support/delta_rule_problem.hpp"
 
 // The tensor-core kernels' own source, run on the CPU. It covers their maths, indexing, planning and
@@ -19,7 +22,8 @@ auto place_in(Device& device, Place place) {
 }
 
 template <class Passes>
-Results run_passes(const DeltaRuleProblem& problem, bool inference = false) {
+Results run_passes(const DeltaRuleProblem& problem, bool inference = false,
+                   const kernel::OutputNorm& norm = {}) {
   Device device(problem.shape.setup);
   const DeltaRuleArguments placed = problem.arguments(device, inference);
   const DeltaRuleInputs& in = placed.in;
@@ -32,7 +36,7 @@ Results run_passes(const DeltaRuleProblem& problem, bool inference = false) {
   const auto pass = [&](kernel::Direction direction, const float* entry, float* exit) {
     const auto plan =
         place_in(device, [&](auto& arena) { return kernel::place_plan(arena, in, direction, processors); });
-    return kernel::Pass{in, direction, plan, saved, entry, exit};
+    return kernel::Pass{in, direction, plan, saved, entry, exit, norm};
   };
   Results results = device.run([&](Stream stream) {
     Passes::forward(pass(kernel::Direction::forward, in.initial_state, placed.out.final_state), placed.out,
@@ -122,6 +126,59 @@ TEST(EmulatedDeltaRuleOutput, IsTheSameWhenNothingIsSaved) {
   const Data saving = run_passes<Passes>(problem).at("o");
   const Data inference = run_passes<Passes>(problem, /*inference=*/true).at("o");
   EXPECT_TRUE(std::equal(saving[0], saving[saving.rows], inference[0]));
+}
+
+/// Gives q and k as the mixer's conv leaves them.
+void make_unit_length(Data& rows) {
+  for (std::int64_t token = 0; token < rows.rows; ++token) {
+    const double length = std::sqrt(std::inner_product(rows[token], rows[token + 1], rows[token], 0.0));
+    std::for_each(rows[token], rows[token + 1], [&](double& value) { value /= length; });
+  }
+  rows.dtype = DType::f16;
+  rows.round();
+}
+
+template <class Passes>
+void expect_normed_output(DeltaRuleCase shape) {
+  shape.key_heads = 1;
+  shape.states = false;
+  DeltaRuleProblem problem(shape);
+  make_unit_length(problem.q);
+  make_unit_length(problem.k);
+  Data o = recurrence(problem).at("o");
+  o.dtype = DType::f32;
+  Random random(4);
+  const Data z = random.normal(o.rows, o.width, shape.dtype, 2);
+  Data wide_z = z;
+  wide_z.dtype = DType::f32;
+  const Data weight = random.normal(1, shape.value_dim, DType::f32);
+
+  Device device({});
+  const GatedNormInputs in{.tokens = o.rows,
+                           .heads = shape.value_heads,
+                           .dim = shape.value_dim,
+                           .dtype = DType::f32,
+                           .epsilon = 1e-4F,
+                           .x = device.tokens(o),
+                           .z = device.tokens(wide_z),
+                           .weight = device.parameter(weight)};
+  const kernel::OutputNorm norm{in.weight, in.weight_dtype, 1 / static_cast<float>(in.dim), in.epsilon,
+                                device.tokens(z)};
+  const OutputRows y = device.token_result("o", o);
+  expect_close(
+      run_passes<Passes>(problem, /*inference=*/true, norm),
+      device.run([&](Stream) { cpu::gated_norm_forward(in, y); }),
+      [&](const std::string& name, const Data& /*result*/) { return tensor_core_limit(name, shape.dtype); });
+}
+
+TEST(EmulatedMixer, AppliesTheGatedNorm) {
+  using Deep = kernel::Passes<kernel::HopperBackend, kernel::Precision::bf16_in_fp16>;
+  using Shallow = kernel::Passes<kernel::MmaBackend, kernel::Precision::fp16>;
+  expect_normed_output<Deep>({.batch = {{330, 3, 0, 65, 16, 17}, 2}, .value_heads = 3});
+  expect_normed_output<Deep>({.batch = {{20}}, .value_heads = 1});
+  expect_normed_output<Deep>({.batch = {{1400}}, .value_heads = 2});
+  expect_normed_output<Shallow>(
+      {.batch = {{200, 9, 70}}, .dtype = DType::f16, .value_heads = 3, .value_dim = 72});
 }
 
 // Otherwise rounding errors would flow back through a model from tokens that have no loss.

@@ -57,17 +57,17 @@ DeltaRuleInputs place(const DeltaRuleProblem& problem, Device& device) {
   return in;
 }
 
-[[maybe_unused]] cuda::DeltaRulePath path_named(const std::string& target) {
-  if (target == "hopper") return cuda::DeltaRulePath::hopper;
-  return target == "mma" ? cuda::DeltaRulePath::mma : cuda::DeltaRulePath::general;
-}
-
 Device device_for(Placement setup, bool gpu) {
   setup.gpu = gpu;
   return Device(std::move(setup));
 }
 
 }  // namespace
+
+cuda::DeltaRulePath path_named(const std::string& target) {
+  if (target == "hopper") return cuda::DeltaRulePath::hopper;
+  return target == "mma" ? cuda::DeltaRulePath::mma : cuda::DeltaRulePath::general;
+}
 
 DeltaRuleProblem::DeltaRuleProblem(DeltaRuleCase test_case) : shape(std::move(test_case)) {
   Random random(1);

@@ -38,6 +38,8 @@ inline void PrintTo(const DeltaRuleCase& test_case, std::ostream* out) {
   *out << test_case.name;
 }  // NOLINT(readability-identifier-naming)
 
+cuda::DeltaRulePath path_named(const std::string& target);
+
 struct DeltaRuleArguments {
   DeltaRuleInputs in;
   DeltaRuleOutputs out;

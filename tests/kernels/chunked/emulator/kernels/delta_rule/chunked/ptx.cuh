@@ -161,6 +161,8 @@ inline void copy_async(void* to, const void* from, bool present) {
   present ? std::memcpy(to, from, 16) : std::memset(to, 0, 16);
 }
 
+inline void prefetch_line(const void* /*from*/) {}
+inline void wait_for_copies() {}
 inline void store_release(int* to, int value) { *to = value; }
 template <class Condition>
 void wait_for(const int* from, Condition condition) {
