@@ -6,6 +6,8 @@
 // squares. Substitution stays accurate when keys repeat, which a power series does not. Blocks on the
 // diagonal are solved first, and the others from right to left:
 //   C_ij = (N_ij - sum over k > j of C_ik beta N_kj) (I - beta C_jj)
+// Each I goes into an operand. When keys repeat, most of N_ij cancels, but only if it is rounded alike in
+// every term.
 namespace gdncheck::kernels::cuda::chunked {
 
 /// The four 8x8 corners of a square, as its pairs number them.
@@ -47,6 +49,12 @@ __device__ __forceinline__ void solve_corners(float2 (&square)[4], const float* 
   square[kLowerRight] = lower ? right : got;
 }
 
+/// The thread's pair of the identity, in a square.
+__device__ __forceinline__ float2 identity_pair(int pair) {
+  const int depth = pair == kUpperLeft || pair == kLowerRight ? lane() / 4 - lane() % 4 * 2 : -1;
+  return {depth == 0 ? 1.0F : 0.0F, depth == 1 ? 1.0F : 0.0F};
+}
+
 /// Turns the warp's diagonal square from N into C.
 template <class T>
 __device__ __forceinline__ void solve_square(float2 (&square)[4], const TokenVector& beta, RowValues row_beta,
@@ -55,13 +63,15 @@ __device__ __forceinline__ void solve_square(float2 (&square)[4], const TokenVec
       *reinterpret_cast<const float2*>(beta.values + TokenVector::place(16 * warp() + column_of(2)));
   const std::uint32_t unsolved[2] = {transpose_matrix(pack<T>(square[kLowerLeft])), 0};
   solve_corners(square, beta.values + 16 * warp(), scratch);
-  const std::uint32_t upper[2] = {transpose_matrix(pack<T>(square[kUpperLeft] * -row_beta.x[0])), 0};
-  float sum[4] = {square[kLowerLeft].x, square[kLowerLeft].y, 0, 0};
-  std::uint32_t left[4] = {pack<T>(square[kLowerRight] * right_beta * -1.0F), 0, 0, 0};
-  mma_16x8<T>(sum, left, unsolved);
-  left[0] = pack<T>(sum[0], sum[1]);
-  mma_16x8<T>(sum, left, upper);
-  square[kLowerLeft] = {sum[0], sum[1]};
+  const float2 one = identity_pair(kUpperLeft);
+  const std::uint32_t upper[2] = {transpose_matrix(pack<T>(one - square[kUpperLeft] * row_beta.x[0])), 0};
+  std::uint32_t left[4] = {pack<T>(one - square[kLowerRight] * right_beta), 0, 0, 0};
+  float halfway[4] = {};
+  mma_16x8<T>(halfway, left, unsolved);
+  left[0] = pack<T>(halfway[0], halfway[1]);
+  float solved[4] = {};
+  mma_16x8<T>(solved, left, upper);
+  square[kLowerLeft] = {solved[0], solved[1]};
 }
 
 /// Stores C in `tile`, given N. The diagonal of `block` is ignored.
@@ -77,16 +87,17 @@ __device__ __forceinline__ void store_coupling(Block block, const TokenVector& b
   });
   solve_square<T>(diagonal, beta, row_beta, reinterpret_cast<Corner*>(tile.cells + 16 * 8 * own_square));
 
-  const auto store_with_diagonal = [&](RowValues factors) {
+  const auto store_with_diagonal = [&](auto pair_at) {
     std::uint32_t square[4];
-    unrolled<4>([&](int p) { square[p] = pack<T>(diagonal[p] * factors.x[p % 2]); });
+    unrolled<4>([&](int p) { square[p] = pack<T>(pair_at(p)); });
     __syncwarp();
     store<Backend>(tile, rounded<T>(block));
     __syncwarp();
     typename Backend::template SquareWriter<false>{tile, steady_warp(), steady_warp()}.write(0, 0, square);
   };
-  // For now, the tile gets N below the diagonal squares, and -beta C in them.
-  store_with_diagonal(row_beta * -1);
+  // For now, the tile gets N below the diagonal squares, and I - beta C in them.
+  store_with_diagonal([&](int p) { return identity_pair(p) - diagonal[p] * row_beta.x[p % 2]; });
+  block = {};
   const ColumnValues column_beta = beta.columns();
   const float4 own_beta = reinterpret_cast<const float4*>(beta.values)[4 * warp() + lane() % 4];
   sync_score_group();
@@ -102,8 +113,8 @@ __device__ __forceinline__ void store_coupling(Block block, const TokenVector& b
   });
   std::uint32_t left[4];
   unrolled<4>([&](int p) {
-    left[p] =
-        pack<T>(diagonal[p] * (p < 2 ? float2{-own_beta.x, -own_beta.y} : float2{-own_beta.z, -own_beta.w}));
+    left[p] = pack<T>(identity_pair(p) - diagonal[p] * (p < 2 ? float2{own_beta.x, own_beta.y}
+                                                              : float2{own_beta.z, own_beta.w}));
   });
   unrolled<3>([&](int back) {
     if (2 - back < own_square) add_square<T>(block.x + 8 * (2 - back), left, own_row[2 - back]);
@@ -112,6 +123,7 @@ __device__ __forceinline__ void store_coupling(Block block, const TokenVector& b
     const int k = 2 - back;
     if (k >= own_square) return;
     unrolled<4>([&](int p) { left[p] = pack<T>(pair_of(block, 4 * k + p)); });
+    unrolled<8>([&](int i) { block.x[8 * k + i] = 0; });
     add_square<T>(block.x + 8 * k, left, above[k][k]);
     unrolled<4>(
         [&](int p) { left[p] = pack<T>(pair_of(block, 4 * k + p) * column_beta[4 * k + p] * -1.0F); });
@@ -121,7 +133,7 @@ __device__ __forceinline__ void store_coupling(Block block, const TokenVector& b
     });
   });
   sync_score_group();
-  store_with_diagonal({1, 1});
+  store_with_diagonal([&](int p) { return diagonal[p]; });
 }
 
 }  // namespace gdncheck::kernels::cuda::chunked

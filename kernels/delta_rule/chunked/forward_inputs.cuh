@@ -85,10 +85,11 @@ struct ForwardInputs : ForwardBlock<V> {
 #pragma unroll 1
       for (int task = std::max(n + 1 - kStages, 0); task < (more ? n + 2 - kStages : n); ++task) {
         new_phase();
-        const NormedRows<typename V::Input> rows(pass, this->place(task), this->warp_in_group - 1);
+        const NormedRows<typename V::Input> rows(this->place(task), this->warp_in_group - 1);
         rows.load_gates(shared.state[1], arguments.z);
+        const CellNorm<typename V::Input> norm(pass, lane() % 16);
         this->slot(task).done.wait(round_of<kStages>(task));
-        rows.store(Backend::plain(arguments.o), this->output(task), shared.state[1]);
+        rows.store(norm, Backend::plain(arguments.o), this->output(task), shared.state[1]);
         shared.output_free.arrive();
       }
     }

@@ -56,22 +56,24 @@ __device__ __forceinline__ void prefetch_gates(const HeadRows& z, OutputPlace pl
 template <class T>
 class NormedRows {
  public:
-  __device__ __forceinline__ NormedRows(const Pass& pass, const OutputPlace& place, int share)
-      : norm_(pass, index()), place_(place), first_(4 * share) {}
+  __device__ __forceinline__ NormedRows(const OutputPlace& place, int share)
+      : place_(place), first_(4 * share) {}
 
   /// Each thread copies just the cells that it will read. In registers, it would wait for each in turn.
   __device__ __forceinline__ void load_gates(Tile (&gates)[2], const HeadRows& z) const {
     const uint4* from = z.cell(place_.token + row_of(first_), place_.head, index());
-#pragma unroll 1
-    for (int first = first_; first < place_.rows; first += kStep, from += kStep * z.stride) {
-      unrolled<2>([&](int i) {
-        const int row = row_of(first) + 2 * i;
-        if (exists(row, z)) copy_async(&cell(gates, row), from + 2 * i * z.stride, true);
-      });
-    }
+    const int left = exists(row_of(first_), z) ? place_.rows - row_of(first_) : 0;
+    // Rows that are eight apart have the same swizzle.
+    uint4* const to[4] = {&cell(gates, row_of(first_)), &cell(gates, row_of(first_) + 2),
+                          &cell(gates, row_of(first_) + kStep), &cell(gates, row_of(first_) + kStep + 2)};
+    unrolled<12>([&](int i) {
+      const int further = i / 2 * kStep + i % 2 * 2;
+      if (further < left) copy_async(to[i % 4] + i / 4 * 2 * kStep * 8, from + further * z.stride, true);
+    });
   }
 
-  __device__ __forceinline__ void store(const HeadRows& y, Tile (&o)[2], Tile (&gates)[2]) const {
+  __device__ __forceinline__ void store(const CellNorm<T>& norm, const HeadRows& y, Tile (&o)[2],
+                                        Tile (&gates)[2]) const {
     uint4* to = y.cell(place_.token + row_of(first_), place_.head, index());
     wait_for_copies();
 #pragma unroll 1
@@ -85,7 +87,7 @@ class NormedRows {
       unrolled<2>([&](int i) { squares[i] = CellNorm<T>::squares(cells[i]); });
       unrolled<8>([&](int i) { squares[i % 2] += __shfl_xor_sync(kAllLanes, squares[i % 2], 1 << i / 2); });
       unrolled<2>([&](int i) {
-        const uint4 result = norm_.applied(cells[i], z[i], squares[i]);
+        const uint4 result = norm.applied(cells[i], z[i], squares[i]);
         if (exists(row + 2 * i, y)) __stcs(to + 2 * i * y.stride, result);
       });
     }
@@ -103,7 +105,6 @@ class NormedRows {
     return row < place_.rows && index() < tensor.width;
   }
 
-  CellNorm<T> norm_;
   OutputPlace place_;
   int first_;
 };

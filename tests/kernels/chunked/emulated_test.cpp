@@ -119,6 +119,19 @@ TEST_P(EmulatedDeltaRule, MatchesTheRecurrence) {
   });
 }
 
+// These inputs magnify all rounding. Merging C's blocks with one term left unrounded would give 8.6e-3.
+TEST(EmulatedDeltaRuleOutput, LosesLittleToRepeatedKeysWithLargeBetas) {
+  const DeltaRuleProblem problem({.batch = {{150, 3}},
+                                  .dtype = DType::f16,
+                                  .key_heads = 1,
+                                  .value_heads = 2,
+                                  .states = false,
+                                  .repeated_keys = true,
+                                  .beta_size = 1.9});
+  expect_close({{"o", emulate(problem).at("o")}}, {{"o", recurrence(problem).at("o")}},
+               [](const std::string& /*name*/, const Data& /*result*/) { return 6.5e-3; });
+}
+
 // The output then leaves through other buffers.
 TEST(EmulatedDeltaRuleOutput, IsTheSameWhenNothingIsSaved) {
   using Passes = kernel::Passes<kernel::HopperBackend, kernel::Precision::bf16_in_fp16>;

@@ -18,7 +18,7 @@ void shape_gates(DeltaRuleProblem& problem) {
       g = decay == Decay::strong ? g - 8 : -mixed_rate(head) * std::log1p(std::exp(g));
       if (decay == Decay::none) g = 0;
       if (resets) g = -std::numeric_limits<double>::infinity();
-      beta = problem.shape.repeated_keys ? 0.835 : problem.shape.beta_size / (1 + std::exp(-beta));
+      beta = problem.shape.beta_size * (problem.shape.repeated_keys ? 0.835 : 1 / (1 + std::exp(-beta)));
     }
   }
   problem.g.round();
