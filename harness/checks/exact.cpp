@@ -14,12 +14,14 @@ namespace {
 struct Sameness {
   Companion companion;
   std::function<bool(const std::string&)> selects;
+  bool ignores_underflow = false;
 };
 
 struct Difference {
   std::optional<reports::Location> first;  // nothing if the bits are the same
   std::vector<Score> scores;               // of the difference against rounding noise, if they are not
   bool follows_residue = false;
+  bool has_underflow = false;  // that was ignored
 
   [[nodiscard]] bool is_forward() const { return first && !role_of(first->tensor).is_gradient; }
   [[nodiscard]] bool exceeds_noise() const { return std::ranges::any_of(scores, &Score::fails); }
@@ -92,6 +94,19 @@ bool leaves_residue(Examination& exam, const Outputs& a, const Outputs& b, Compa
   return is_found;
 }
 
+/// Whether, in every cell that counts, the two differ by less than fp32 could resolve in that cell. A scale
+/// that a chunk's tokens share does that, by moving the point at which values underflow.
+bool differs_by_underflow(const Role& role, const at::Tensor& x, const at::Tensor& y,
+                          const RowMask& counted) {
+  const Cells sizes = mean_squares(role, x);
+  const Cells changes = mean_squares(role, y, x);
+  const double resolution = std::pow(std::numeric_limits<float>::epsilon(), 2);
+  for (std::size_t i = 0; i < sizes.values.size(); ++i) {
+    if (counted[i / sizes.heads] && !(changes.values[i] <= resolution * sizes.values[i])) return false;
+  }
+  return true;
+}
+
 Difference find_difference(Examination& exam, const Outputs& a, const Outputs& b, const Sameness& sameness) {
   const Batch& batch = exam.test.batch;
   std::map<Rows, RowMask> masks = {{Rows::other, {true}}};
@@ -112,6 +127,10 @@ Difference find_difference(Examination& exam, const Outputs& a, const Outputs& b
     if (role.rows != Rows::other) differs = differs.logical_and(mask_tensor(masks[role.rows], differs));
     const at::Tensor places = differs.nonzero();
     if (places.size(0) == 0) continue;
+    if (sameness.ignores_underflow && differs_by_underflow(role, x, y, masks[role.rows])) {
+      difference.has_underflow = true;
+      continue;
+    }
     reports::Location& where = difference.first.emplace(locate(name));
     locate_row(batch.offsets(), role.rows, places[0][0].item<std::int64_t>(), where);
     if (role.has_heads) where.head = places[0][1].item<std::int64_t>();
@@ -128,7 +147,13 @@ Difference find_difference(Examination& exam, const Outputs& a, const Outputs& b
 /// `exemption` says why the bits may differ, if they may. The difference is then held to the measured limit.
 reports::CheckResult judge(const Difference& difference, std::string_view change,
                            std::string_view exemption) {
-  if (!difference.first) return verdict(true, fmt::format("bit-identical {}", change));
+  if (!difference.first) {
+    return verdict(true,
+                   fmt::format(fmt::runtime(difference.has_underflow
+                                                ? "identical {}, but for underflow below fp32's resolution"
+                                                : "bit-identical {}"),
+                               change));
+  }
   const double worst = worst_of(difference.scores)->value();
   const bool is_excused = !exemption.empty() && !difference.exceeds_noise();
   reports::CheckResult result = verdict(
@@ -153,6 +178,23 @@ std::string_view exemption(const Examination& exam, const Difference& difference
   return exam.test.has_layers() && exam.test.model.moe ? "other tokens change the experts' matrix sizes" : "";
 }
 
+/// A large model's gradients would not fit a third time.
+Outputs only_selected(Outputs run, const std::function<bool(const std::string&)>& selects) {
+  std::erase_if(run.tensors, [&](const auto& entry) { return !selects(entry.first); });
+  run.replicas.clear();
+  return run;
+}
+
+/// Atomic sums that seldom move a rounding can get through the repeat check. So before a difference within
+/// the noise counts against a subject, the run that showed it is repeated too.
+void confirm_repeating(Examination& exam, const Difference& difference, const Outputs& run,
+                       const Sameness& sameness) {
+  if (!difference.first || difference.exceeds_noise() || !exemption(exam, difference).empty()) return;
+  const Difference again = find_difference(exam, run, exam.run(sameness.companion), sameness);
+  exam.repeats_forward = exam.repeats_forward && !again.is_forward();
+  exam.repeats_backward = exam.repeats_backward && !again.first;
+}
+
 }  // namespace
 
 Verdict check_repeat(Examination& exam) {
@@ -173,8 +215,9 @@ Verdict check_isolation(Examination& exam) {
   Verdict result;
   for (const Companion companion : {Companion::even_changed, Companion::odd_changed}) {
     if (!applies(companion, exam.test)) continue;
-    const Difference difference =
-        find_difference(exam, exam.outputs, exam.run(companion), {companion, selects});
+    const Outputs changed = only_selected(exam.run(companion), selects);
+    const Difference difference = find_difference(exam, exam.outputs, changed, {companion, selects});
+    confirm_repeating(exam, difference, changed, {companion, selects});
     if (!result || difference.first)
       result = judge(difference, "when other sequences and padding change", exemption(exam, difference));
     if (result->status == reports::Status::fail) break;
@@ -187,16 +230,21 @@ Verdict check_causality(Examination& exam) {
   const auto selects = [](const std::string& name) {
     return role_of(name).rows == Rows::tokens || name == "d.initial_state";
   };
-  Outputs before = exam.test.backward ? exam.run(Companion::prefix) : exam.outputs;
-  // A large model's gradients would not fit a third time.
-  std::erase_if(before.tensors, [&](const auto& entry) { return !selects(entry.first); });
-  before.replicas.clear();
-  const Outputs after = exam.run(Companion::prefix_changed);
+  const Outputs before =
+      only_selected(exam.test.backward ? exam.run(Companion::prefix) : exam.outputs, selects);
+  const Outputs after = only_selected(exam.run(Companion::prefix_changed), selects);
+  const char* change = "when later tokens change";
   // A pivoted solve, or a scale taken from a whole chunk, lets later tokens move a rounding and no more.
-  const Difference difference = find_difference(exam, before, after, {Companion::prefix_changed, selects});
-  return judge(
-      difference, "when later tokens change",
-      amplifies_later_tokens(exam.test) ? "though they were made far larger" : exemption(exam, difference));
+  if (amplifies_later_tokens(exam.test)) {
+    return judge(find_difference(exam, before, after, {Companion::prefix_changed, selects}), change,
+                 "though they were made far larger");
+  }
+  const Difference difference = find_difference(
+      exam, before, after,
+      {Companion::prefix_changed, selects, /*ignores_underflow=*/exam.test.dtype != Dtype::fp32});
+  confirm_repeating(exam, difference, after, {Companion::prefix_changed, selects});
+  if (exam.test.backward) confirm_repeating(exam, difference, before, {Companion::prefix, selects});
+  return judge(difference, change, exemption(exam, difference));
 }
 
 }  // namespace gdncheck

@@ -1,5 +1,6 @@
 """Delta-rule subjects: honest ones that round in different places, and wrong ones that no catalogue lists."""
 
+import itertools
 import os
 import signal
 import time
@@ -182,6 +183,11 @@ no_state = altered(after=lambda call, o, state: (o, None))
 misshapen = altered(after=lambda call, o, state: (o[:, 1:], state))
 no_dbeta = changed("beta", lambda beta: beta.detach())
 jittery = altered(after=lambda call, o, state: ((o * (1 + 1e-3 * torch.randn(o.shape))).to(o.dtype), state))
+
+
+calls = itertools.count()
+# Like atomic sums, which seldom move a rounding. Its first two runs agree.
+seldom_jittery = altered(after=lambda call, o, state: (o * (1 + 2**-7) if next(calls) == 2 else o, state))
 
 
 def jittery_backward_and_faint_leak(q, k, v, g, beta, **options):

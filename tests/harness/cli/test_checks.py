@@ -66,6 +66,25 @@ def test_a_subject_that_jitters_within_rounding_is_reported_and_passes(gdncheck,
     assert "repeat" in gdncheck.run(kernel("jittery"), dtype="fp32").failed_checks
 
 
+def test_jitter_that_gets_through_the_repeat_check_is_not_taken_for_a_leak(gdncheck, kernel):
+    run = gdncheck.run(kernel("seldom_jittery"), sequences=[100, 100])
+    assert run.status == 0, run.output
+    assert run.checks["repeat"]["figures"].get("bit_identical", 1) == 1
+    assert "does not repeat itself" in run.checks["isolation"]["summary"]
+
+
+def test_later_tokens_may_move_a_models_values_by_underflow_and_no_more(gdncheck, kernel):
+    def run(name):
+        return gdncheck.run(
+            kernel(name, "peeking_models.py"), ["--no-diagnosis"], level="model", sequences=[70]
+        )
+
+    faint = run("below_resolution")
+    assert faint.status == 0, faint.output
+    assert "underflow" in faint.checks["causality"]["summary"]
+    assert run("above_resolution").failed_checks == {"causality"}
+
+
 def test_a_backward_pass_that_jitters_does_not_excuse_the_forward_pass(gdncheck, kernel):
     run = gdncheck.run(kernel("jittery_backward_and_faint_leak"), sequences=[100, 100])
     assert run.checks["repeat"]["figures"]["bit_identical"] == 0
