@@ -57,5 +57,6 @@ def test_tables_show_losses_and_failures():
 
 
 def test_the_recorder_benchmark_runs(capsys):
-    recorder.main(["--device", "cpu", "--heads", "1", "--tokens", "8", "--pairs", "2"])
-    assert re.search(r"^\| 8 \| [\d.]+ \| -?[\d.]+% ± ", capsys.readouterr().out, re.MULTILINE)
+    recorder.main(["--device", "cpu", "--heads", "1", "--vocabulary", "64", "--tokens", "8", "--pairs", "2"])
+    rows = re.findall(r"^\| `(\w+)` \| 8 \| [\d.]+ \| -?[\d.]+% ± ", capsys.readouterr().out, re.MULTILINE)
+    assert rows == ["whole", "layers"]

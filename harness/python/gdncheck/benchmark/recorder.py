@@ -1,7 +1,7 @@
 """Times training steps with and without the flight recorder.
 
-The model is the 18 GDN layers of Qwen3.5-2B with their MLPs, on our kernels. It has no attention layers,
-output head or optimiser, so its step is shorter than a real one and the recorder's share larger.
+`whole` is transformers' Qwen3.5-2B on our conv and delta rule, with its loss and AdamW. `layers` is just
+its 18 GDN layers and their MLPs, on our kernels: a shorter step than anyone trains with, for the same calls.
 """
 
 import argparse
@@ -10,6 +10,8 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +21,7 @@ from gdncheck import ops
 from gdncheck.benchmark.workloads import HEAD_DIM
 
 Rule = Callable[..., tuple[torch.Tensor, torch.Tensor | None]]
+Step = Callable[[torch.Tensor, torch.Tensor, Rule], torch.Tensor]  # of token ids, offsets and the rule
 WARM_UP = 5  # pairs of steps, until the recorder's history is full
 
 
@@ -47,30 +50,78 @@ class Layer(torch.nn.Module):
         return x + self.down(F.silu(gate) * up)
 
 
-def step_seconds(model: torch.nn.Module, x: torch.Tensor, rule: Rule) -> float:
-    """Wall time, up to reading a gradient. Each step packs four sequences with offsets of its own."""
+def layers_step(heads: int, vocabulary: int) -> Step:
+    model = torch.nn.ModuleList(Layer(heads) for _ in range(18)).bfloat16()
+    table = torch.randn(vocabulary, heads * HEAD_DIM).bfloat16()
+
+    def step(tokens: torch.Tensor, offsets: torch.Tensor, rule: Rule) -> torch.Tensor:
+        x = table[tokens]
+        for layer in model:
+            x = layer(x, offsets, rule)
+        return torch.autograd.grad(x.float().square().mean(), list(model.parameters()))[0].sum()
+
+    return step
+
+
+def whole_step(heads: int, vocabulary: int) -> Step:
+    from transformers.models.qwen3_5 import modeling_qwen3_5 as modeling
+
+    sizes: dict[str, Any] = {
+        "vocab_size": vocabulary,
+        "hidden_size": heads * HEAD_DIM,
+        "intermediate_size": 3 * heads * HEAD_DIM,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": heads,
+        "linear_num_value_heads": heads,
+        "tie_word_embeddings": True,
+    }
+    model: Any = modeling.Qwen3_5ForCausalLM(modeling.Qwen3_5TextConfig(**sizes)).bfloat16()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
+
+    def step(tokens: torch.Tensor, offsets: torch.Tensor, rule: Rule) -> torch.Tensor:
+        def conv(x: torch.Tensor, weight: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return ops.causal_conv(x.mT, weight, None, offsets)[0].mT
+
+        def packed_rule(*qkv: torch.Tensor, g: torch.Tensor, beta: torch.Tensor, **_: Any) -> Any:
+            return rule(*qkv, g=g, beta=beta, cu_seqlens=offsets, use_qk_l2norm_in_kernel=True)
+
+        with mock.patch.dict(vars(modeling), causal_conv1d_fn=conv, torch_chunk_gated_delta_rule=packed_rule):
+            loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    return step
+
+
+STEPS = {"whole": whole_step, "layers": layers_step}
+
+
+def step_seconds(step: Step, tokens: torch.Tensor, rule: Rule) -> float:
+    """Wall time, up to reading a result. Each step packs four sequences with offsets of its own."""
     start = time.perf_counter()
-    offsets = torch.arange(5, dtype=torch.int32, device=x.device) * (x.size(1) // 4)
-    for layer in model.children():
-        x = layer(x, offsets, rule)
-    torch.autograd.grad(x.float().square().mean(), list(model.parameters()))[0].sum().item()
+    offsets = torch.arange(5, dtype=torch.int32, device=tokens.device) * (tokens.size(1) // 4)
+    step(tokens, offsets, rule).item()
     return time.perf_counter() - start
 
 
-def measure(model: torch.nn.Module, x: torch.Tensor, pairs: int) -> str:
+def measure(step: Step, tokens: torch.Tensor, pairs: int) -> str:
     plain = functools.partial(ops.chunk_gated_delta_rule)  # out of the recorder's reach
     with tempfile.TemporaryDirectory() as folder, gdncheck.capture(folder) as recorder:
         rules: list[Rule] = [plain, ops.chunk_gated_delta_rule]
         seconds: list[list[float]] = [[], []]
         for pair in range(pairs + WARM_UP):
             for which in (pair % 2, 1 - pair % 2):
-                seconds[which].append(step_seconds(model, x, rules[which]))
+                seconds[which].append(step_seconds(step, tokens, rules[which]))
         recorder.save()  # raises if it saw nothing
     without, with_recorder = (times[WARM_UP:] for times in seconds)
-    step = statistics.mean(without)
-    costs = [(after - before) / step for before, after in zip(without, with_recorder, strict=True)]
+    mean = statistics.mean(without)
+    costs = [(after - before) / mean for before, after in zip(without, with_recorder, strict=True)]
     error = statistics.stdev(costs) / pairs**0.5
-    return f"| {x.size(1)} | {step * 1e3:.1f} | {statistics.mean(costs):.2%} ± {error:.2%} |"
+    return f"| {tokens.size(1)} | {mean * 1e3:.1f} | {statistics.mean(costs):.2%} ± {error:.2%} |"
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -78,16 +129,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tokens", nargs="+", type=int, default=[512, 4096])
     parser.add_argument("--pairs", type=int, default=50, help="of steps, with and without in turn")
     parser.add_argument("--heads", type=int, default=16)
+    parser.add_argument("--vocabulary", type=int, default=248320)
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args(argv)
-    with torch.device(arguments.device):
-        model = torch.nn.ModuleList(Layer(arguments.heads) for _ in range(18)).bfloat16()
-        inputs = [
-            torch.randn(1, tokens, arguments.heads * HEAD_DIM).bfloat16() for tokens in arguments.tokens
-        ]
-    print("| Tokens | Step (ms) | The recorder adds (± standard error) |\n|---|---|---|")
-    for x in inputs:
-        print(measure(model, x, arguments.pairs), flush=True)
+    print("| Step | Tokens | Time (ms) | The recorder adds (± standard error) |\n|---|---|---|---|")
+    for name, make in STEPS.items():
+        with torch.device(arguments.device):
+            step = make(arguments.heads, arguments.vocabulary)
+        for count in arguments.tokens:
+            tokens = torch.randint(arguments.vocabulary, (1, count), device=arguments.device)
+            print(f"| `{name}`", measure(step, tokens, arguments.pairs), flush=True)
 
 
 if __name__ == "__main__":
