@@ -87,7 +87,7 @@ class NormedRows {
       unrolled<2>([&](int i) { squares[i] = CellNorm<T>::squares(cells[i]); });
       unrolled<8>([&](int i) { squares[i % 2] += __shfl_xor_sync(kAllLanes, squares[i % 2], 1 << i / 2); });
       unrolled<2>([&](int i) {
-        const auto result = norm.applied(cells[i], z[i], squares[i]);
+        const uint4 result = norm.applied(cells[i], z[i], squares[i]);
         if (exists(row + 2 * i, y)) __stcs(to + 2 * i * y.stride, result);
       });
     }
